@@ -166,6 +166,12 @@ void output_pump(struct output *output)
     }
 }
 
+rw_time output_written_at(const struct output *output, int local_rank)
+{
+    const struct stream *streams = output->streams ? output->streams[local_rank] : NULL;
+    return streams ? RW_MAX(streams[OUT].heard_at, streams[ERR].heard_at) : 0;
+}
+
 void output_resize(const struct output *output)
 {
     for (int rank = 0; rank < output->rank_count; rank++)

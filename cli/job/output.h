@@ -24,6 +24,9 @@ void output_close_worker_fds(struct output *output);
 /* Call this when `epoll` is readable, unless the writer is full. */
 void output_pump(struct output *output);
 
+/* When a rank was last seen to write, or 0. Accepts a zeroed output. */
+rw_time output_written_at(const struct output *output, int local_rank);
+
 /* Gives the workers' terminals the size of ours. */
 void output_resize(const struct output *output);
 

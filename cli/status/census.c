@@ -63,8 +63,7 @@ static json_t *exit_status_of(const struct worker *worker)
 
 static json_t *quiet_time_of(const struct output *output, int local_rank)
 {
-    const struct stream *streams = output->streams ? output->streams[local_rank] : NULL;
-    rw_time last = streams ? RW_MAX(streams[0].heard_at, streams[1].heard_at) : 0;
+    rw_time last = output_written_at(output, local_rank);
     return last ? json_integer((rw_now() - last) / RW_SECOND) : json_null();
 }
 

@@ -1,0 +1,9 @@
+cli_sources += files(
+  'deputy.c',
+  'dispatch.c',
+  'list.c',
+  'orders.c',
+  'remote.c',
+  'slurm.c',
+  'spread.c',
+)

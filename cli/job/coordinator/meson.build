@@ -1,0 +1,6 @@
+cli_sources += files(
+  'door.c',
+  'events.c',
+  'rounds.c',
+  'telling.c',
+)

@@ -1,0 +1,6 @@
+cli_sources += files(
+  'loop.c',
+  'orders.c',
+  'patience.c',
+  'state.c',
+)
