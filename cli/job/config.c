@@ -296,6 +296,7 @@ static bool read_ending(struct job_config *config, const struct job_flags *flags
                           &config->grace, error) &&
            option_seconds(&flags->stall_notice, &config->stall_notice, error) &&
            option_seconds(&flags->stall_timeout, &config->stall_timeout, error) &&
+           option_switch(&flags->signal_ranks_first, &config->signal_ranks_first, error) &&
            option_switch(&flags->leave_stragglers, &config->leave_stragglers, error);
 }
 

@@ -46,7 +46,7 @@ struct job_config {
     sigset_t ending_signals;
     rw_time grace;
     rw_time stall_notice, stall_timeout; /* 0 for none */
-    bool leave_stragglers, virtual_local_rank;
+    bool leave_stragglers, signal_ranks_first, virtual_local_rank;
 };
 
 /* A failure is wrong usage. */

@@ -257,7 +257,8 @@ void crew_stop(struct crew *crew, int signal)
     crew->stop_signal = signal;
     crew->stopped_at = rw_now();
     crew->notice_at = crew->stopped_at + 2 * QUIET_WAIT;
-    order(crew, signal);
+    /* A rank that saves on the signal may need its children, as a DataLoader does its workers. */
+    order(crew, crew->config->signal_ranks_first ? GUARDIAN_WORKER_ONLY + signal : signal);
     order(crew, SIGCONT); /* A stopped process would sit on the signal until it was killed. */
     if (crew->running == 0)
         order(crew, GUARDIAN_DISMISS);

@@ -78,6 +78,8 @@ static const struct option_spec own_specs[] = {
      "and stop the job after this long (never)", AT(stall_timeout), 0},
     {"leave-stragglers", NULL, "RANKWIRE_LEAVE_STRAGGLERS",
      "let what the ranks started outlive a successful job", AT(leave_stragglers), 0},
+    {"signal-ranks-first", NULL, "RANKWIRE_SIGNAL_RANKS_FIRST",
+     "stop the ranks first, and what they started afterwards", AT(signal_ranks_first), 0},
     {"open-store", NULL, "RANKWIRE_OPEN_STORE", "serve the store to more than the job's own hosts",
      AT(open_store), 0},
     {0},
