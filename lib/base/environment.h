@@ -10,6 +10,9 @@ struct rw_env {
     char **entries; /* "NAME=value", in the order set, then NULL; itself NULL while empty */
     size_t count;
     bool failed;
+    /* A hash index by name, as Kubernetes can give a process tens of thousands of variables. */
+    size_t *slots;     /* a position in `entries` plus one, or 0 */
+    size_t slot_count; /* zero or a power of two */
 };
 
 /* NULL if the variable is unset. */
@@ -19,12 +22,14 @@ const char *rw_env_get(const struct rw_env *env, const char *name);
 const char *rw_env_nonempty(const struct rw_env *env, const char *name);
 
 void rw_env_set(struct rw_env *env, const char *name, const char *format, ...) RW_PRINTF(3, 4);
+
+/* If the variable is set, this takes time in proportion to the whole set. */
 void rw_env_unset(struct rw_env *env, const char *name);
 
 /* Sets every "NAME=value" of a NULL-terminated list, such as `environ`. The list may be NULL. */
 void rw_env_merge(struct rw_env *env, char *const *entries);
 
-/* Fills an empty set. Unlike merging, this takes linear time. */
+/* Fills an empty set. */
 void rw_env_copy(struct rw_env *empty, const struct rw_env *from);
 
 /* Merges rankwire's own choices, and notes them in RANKWIRE_EXPORTED for rw_env_forget_exported. */

@@ -1,5 +1,7 @@
 #include "unit.h"
 
+#include <stdio.h>
+
 #include "base/buffer.h"
 #include "base/environment.h"
 #include "base/error.h"
@@ -65,6 +67,31 @@ TEST(only_unchanged_exports_are_forgotten)
     assert_string_equal(rw_env_get(&env, "CHANGED"), "theirs");
 }
 
+TEST(variables_keep_their_order_and_values_as_the_set_grows_and_shrinks)
+{
+    enum { COUNT = 1000 };
+    RW_AUTO(rw_env_free) struct rw_env env = {0}, copy = {0};
+    char name[16], entry[32];
+    for (int i = 0; i < 2 * COUNT; i++) {
+        snprintf(name, sizeof name, "V%d", i % COUNT);
+        rw_env_set(&env, name, "%d", i);
+    }
+    for (int i = 0; i < COUNT; i += 2) {
+        snprintf(name, sizeof name, "V%d", i);
+        rw_env_unset(&env, name);
+        assert_null(rw_env_get(&env, name));
+    }
+    rw_env_copy(&copy, &env);
+    assert_int_equal(copy.count, COUNT / 2);
+    assert_null(copy.entries[copy.count]);
+    for (int i = 1; i < COUNT; i += 2) {
+        snprintf(name, sizeof name, "V%d", i);
+        snprintf(entry, sizeof entry, "%s=%d", name, COUNT + i);
+        assert_string_equal(copy.entries[i / 2], entry);
+        assert_string_equal(rw_env_get(&copy, name), strchr(entry, '=') + 1);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -73,6 +100,7 @@ int main(void)
         cmocka_unit_test(integers_are_whole_and_in_range),
         cmocka_unit_test(errors_gather_context),
         cmocka_unit_test(only_unchanged_exports_are_forgotten),
+        cmocka_unit_test(variables_keep_their_order_and_values_as_the_set_grows_and_shrinks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
