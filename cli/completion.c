@@ -29,8 +29,8 @@ int completion_print_script(const char *shell)
         say("--print-completion needs a shell: bash or zsh");
         return EXIT_USAGE;
     }
-    return fputs(*shell == 'b' ? for_bash : for_zsh, stdout) < 0 || fflush(stdout) ? EXIT_REFUSED
-                                                                                   : 0;
+    fputs(*shell == 'b' ? for_bash : for_zsh, stdout);
+    return 0;
 }
 
 static void offer_options(const struct command_line *line, const char *start)

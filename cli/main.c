@@ -7,6 +7,7 @@
 #include "completion.h"
 #include "rankwire.h"
 #include "say.h"
+#include "standard_streams.h"
 
 static const struct command {
     const char *name;
@@ -61,6 +62,7 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return EXIT_USAGE;
     }
+    standard_streams_prepare(strcmp(argv[1], "exec") == 0);
     if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
         print_usage(stdout);
         return 0;

@@ -5,6 +5,7 @@ cli_sources = files(
   'placement.c',
   'run.c',
   'say.c',
+  'standard_streams.c',
 )
 subdir('doctor')
 subdir('hosts')
