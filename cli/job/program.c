@@ -1,6 +1,7 @@
 #include "job/program.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +11,8 @@
 #include "base/text.h"
 #include "job/template.h"
 #include "say.h"
+
+static const char *const python_names[] = {"python3", "python", NULL};
 
 static bool is_executable(const char *path)
 {
@@ -58,25 +61,72 @@ static int find_command(struct program *program, const char *name, const struct 
     return EXIT_NOT_FOUND;
 }
 
-static bool search_beside(const char *file, const char *const *names, const struct rw_env *env,
-                          char found[PATH_MAX])
+/* Cuts the last part off a path. */
+static char *to_folder(char *path)
 {
-    char folder[PATH_MAX];
-    const char *slash = strrchr(file, '/');
-    snprintf(folder, sizeof folder, "%.*s", slash ? (int)(slash - file) : 0, file);
-    return (*folder && search(folder, names, found)) || search(search_path(env), names, found);
+    char *slash = strrchr(path, '/');
+    *(slash ? slash : path) = '\0';
+    return path;
 }
 
 bool program_find_tool(const struct program *program, const char *name, const struct rw_env *env,
                        char path[PATH_MAX])
 {
-    return search_beside(program->path, (const char *[]){name, NULL}, env, path);
+    const char *names[] = {name, NULL};
+    char folder[PATH_MAX];
+    rw_copy_text(folder, sizeof folder, program->path);
+    return (*to_folder(folder) && search(folder, names, path)) ||
+           search(search_path(env), names, path);
 }
 
-/* The Python beside the command is that of the environment into which it was installed. */
+/* Which Python */
+
+static bool has_file(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    return snprintf(path, sizeof path, "%s/%s", folder, name) < PATH_MAX && access(path, F_OK) == 0;
+}
+
+/* Gives PREFIX/lib/python3.N, if an installer has recorded our package below it. */
+static bool find_installation(const char *prefix, char library[PATH_MAX])
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer pattern = {0};
+    for (const char *c = prefix; *c; c++)
+        rw_buffer_printf(&pattern, "%s%c", strchr("*?[\\", *c) ? "\\" : "", *c);
+    rw_buffer_printf(&pattern, "/lib*/python3*/site-packages/rankwire-[0-9]*.dist-info");
+    need_memory(!pattern.failed);
+    glob_t records = {0};
+    bool found = glob(rw_buffer_text(&pattern), 0, NULL, &records) == 0;
+    /* The last, since conda keeps a link named python3.1 beside python3.12. */
+    if (found)
+        rw_copy_text(library, PATH_MAX,
+                     to_folder(to_folder(records.gl_pathv[records.gl_pathc - 1])));
+    globfree(&records);
+    return found;
+}
+
+/* The Python of the environment into which pip installed the command, as torchrun would take. */
+static bool find_own_python(char found[PATH_MAX])
+{
+    char bin[PATH_MAX] = "", prefix[PATH_MAX], library[PATH_MAX];
+    if (readlink("/proc/self/exe", bin, sizeof bin - 1) < 0)
+        return false;
+    rw_copy_text(prefix, sizeof prefix, to_folder(bin));
+    if (!find_installation(to_folder(prefix), library))
+        return false;
+    /* pipx and `uv tool` make an environment for the command alone, without the user's packages. */
+    if (has_file(prefix, "pipx_metadata.json") || has_file(prefix, "uv-receipt.toml"))
+        return false;
+    if (has_file(prefix, "pyvenv.cfg"))
+        return search(bin, python_names, found);
+    /* ~/.local and a distribution's /usr/local have packages but no standard library, so a Python
+     * that lies there is another one. A real prefix may hold several releases. */
+    return has_file(library, "os.py") &&
+           search(bin, (const char *[]){strrchr(library, '/') + 1, NULL}, found);
+}
+
 static int find_python(struct program *program, const struct rw_env *env, rw_error *error)
 {
-    static const char *const names[] = {"python3", "python", NULL};
     const char *given = rw_env_nonempty(env, "PYTHON_EXEC");
     if (given) {
         int status = find_command(program, given, env, error);
@@ -84,15 +134,14 @@ static int find_python(struct program *program, const struct rw_env *env, rw_err
             rw_error_prefix(error, "PYTHON_EXEC is wrong");
         return status;
     }
-    char own[PATH_MAX] = "";
-    if (readlink("/proc/self/exe", own, sizeof own - 1) < 0)
-        own[0] = '\0';
     program->name = program->path;
-    if (search_beside(own, names, env, program->path))
+    if (find_own_python(program->path) || search(search_path(env), python_names, program->path))
         return 0;
     rw_error_set(error, "there is no python3 on the PATH; set PYTHON_EXEC to the one to use");
     return EXIT_NOT_FOUND;
 }
+
+/* The command line */
 
 static int check_script(const char *script, rw_error *error)
 {
