@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "place/value.h"
 
 struct match {
     const struct option_spec *spec;
@@ -141,11 +141,17 @@ static bool take_option(const struct command_line *line, char ***words, rw_error
     return true;
 }
 
+/* To torchrun an empty PET_ variable is an empty value. An empty one of ours counts as unset. */
+static const char *read_variable(const struct rw_env *env, const char *name)
+{
+    return rw_starts_with(name, "PET_") ? rw_env_get(env, name) : rw_env_nonempty(env, name);
+}
+
 static void read_variables(const struct option_group *group, const struct rw_env *env)
 {
     for (const struct option_spec *spec = group->specs; spec->name; spec++) {
         struct option_value *value = match_in(group, spec).value;
-        value->text = spec->variable ? rw_env_nonempty(env, spec->variable) : NULL;
+        value->text = spec->variable ? read_variable(env, spec->variable) : NULL;
         rw_copy_text(value->origin, sizeof value->origin, value->text ? spec->variable : "");
     }
 }
@@ -179,56 +185,29 @@ bool option_reject(const struct option_value *value, const char *wanted, rw_erro
 bool option_integer(const struct option_value *value, int low, int high, int *result,
                     rw_error *error)
 {
-    int64_t number;
-    if (!value->text)
-        return true;
-    if (!rw_parse_integer(value->text, low, high, &number)) {
-        char wanted[64];
-        snprintf(wanted, sizeof wanted, "a whole number from %d to %d", low, high);
-        return option_reject(value, wanted, error);
-    }
-    *result = (int)number;
-    return true;
+    rw_error wanted;
+    return !value->text || rw_value_integer(value->text, low, high, result, &wanted) ||
+           option_reject(value, wanted.text, error);
 }
 
 bool option_seconds(const struct option_value *value, rw_time *result, rw_error *error)
 {
-    char *end;
-    if (!value->text)
-        return true;
-    double seconds = strtod(value->text, &end);
-    if (end == value->text || *end || !(seconds >= 0 && seconds <= 1e9))
-        return option_reject(value, "a number of seconds", error);
-    *result = (rw_time)(seconds * (double)RW_SECOND);
-    return true;
+    rw_error wanted;
+    return !value->text || rw_value_seconds(value->text, result, &wanted) ||
+           option_reject(value, wanted.text, error);
 }
 
 bool option_switch(const struct option_value *value, bool *result, rw_error *error)
 {
-    int64_t number;
-    if (!value->text)
-        return true;
-    if (rw_parse_integer(value->text, INT64_MIN, INT64_MAX, &number))
-        *result = number != 0;
-    else if (strcasecmp(value->text, "true") == 0 || strcasecmp(value->text, "false") == 0)
-        *result = strcasecmp(value->text, "true") == 0;
-    else
-        return option_reject(value, "1 or 0", error);
-    return true;
+    rw_error wanted;
+    return !value->text || rw_value_switch(value->text, result, &wanted) ||
+           option_reject(value, wanted.text, error);
 }
 
 bool option_choice(const struct option_value *value, const char *const *choices, int *result,
                    rw_error *error)
 {
-    RW_AUTO(rw_buffer_free) struct rw_buffer wanted = {0};
-    if (!value->text)
-        return true;
-    for (int i = 0; choices[i]; i++) {
-        if (strcmp(value->text, choices[i]) == 0) {
-            *result = i;
-            return true;
-        }
-        rw_buffer_printf(&wanted, "%s%s", i == 0 ? "" : choices[i + 1] ? ", " : " or ", choices[i]);
-    }
-    return option_reject(value, rw_buffer_text(&wanted), error);
+    rw_error wanted;
+    return !value->text || rw_value_choice(value->text, choices, result, &wanted) ||
+           option_reject(value, wanted.text, error);
 }

@@ -24,6 +24,8 @@ static const struct option_spec specs[] = {
     {"interface", "NAME", "RANKWIRE_INTERFACE", "the network interface to use on this host",
      AT(interface), 0},
     {"no-preflight", NULL, "RANKWIRE_NO_PREFLIGHT", "skip the network proof", AT(no_preflight), 0},
+    {"no-tuning", NULL, "RANKWIRE_NO_TUNING", "set only torchrun's variables, and bind nothing",
+     AT(no_tuning), 0},
     {0},
 };
 
@@ -44,18 +46,33 @@ bool placement_read(struct placement *placement, const struct placement_options 
                     const struct rw_env *env, rw_error *error)
 {
     static char *const no_variables[] = {NULL};
-    *placement = (struct placement){
-        .request = rw_request_new(env->entries ? env->entries : no_variables, error),
-        .interface = options->interface.text,
-    };
-    if (!placement->request)
+    rw_request *request = rw_request_new(env->entries ? env->entries : no_variables, error);
+    *placement = (struct placement){.request = request};
+    if (!request)
         return false;
-    for (const struct option_spec *spec = specs; spec->offset < AT(interface); spec++) {
+    for (const struct option_spec *spec = specs; spec->name; spec++) {
         const struct option_value *value = (const void *)((const char *)options + spec->offset);
         if (!placement_set(placement, spec->name, value, error))
             return false;
     }
-    return option_switch(&options->no_preflight, &placement->no_preflight, error);
+    placement->interface = request->interface;
+    placement->no_preflight = request->no_preflight;
+    return true;
+}
+
+bool placement_take_torchrun_flags(struct placement *placement,
+                                   const struct option_value *numa_binding, bool virtual_local_rank,
+                                   rw_error *error)
+{
+    static const char *const theirs[] = {"node", "socket", "exclusive", "core-complex", NULL};
+    static const enum rw_bind ours[] = {RW_BIND_NUMA, RW_BIND_SOCKET, RW_BIND_CORES, RW_BIND_L3};
+    int mode = RW_UNKNOWN;
+    if (!option_choice(numa_binding, theirs, &mode, error))
+        return false;
+    if (mode != RW_UNKNOWN)
+        placement->request->bind = (int)ours[mode];
+    placement->request->mask |= virtual_local_rank;
+    return true;
 }
 
 bool placement_open_machine(struct placement *placement, rw_error *error)

@@ -7,7 +7,7 @@
 struct placement_options {
     struct option_value topology, accelerator, backend, dp, pp, tp;
     struct option_value ranks_per_device, devices_per_rank, mask, bind, threads;
-    struct option_value interface, no_preflight;
+    struct option_value interface, no_preflight, no_tuning;
 };
 
 struct placement {
@@ -22,6 +22,12 @@ struct option_group placement_group(struct placement_options *values);
 /* Makes the request. A failure is wrong usage. Free the placement whatever happens. */
 bool placement_read(struct placement *placement, const struct placement_options *options,
                     const struct rw_env *env, rw_error *error);
+
+/* Two of torchrun's flags are placement options under other names. Being torchrun's, they hold
+ * even with --no-tuning. */
+bool placement_take_torchrun_flags(struct placement *placement,
+                                   const struct option_value *numa_binding, bool virtual_local_rank,
+                                   rw_error *error);
 
 /* Passes one more of a command's options on to the request, if it was given. */
 bool placement_set(struct placement *placement, const char *name, const struct option_value *value,

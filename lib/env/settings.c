@@ -150,6 +150,13 @@ bool rw_settings_read(struct rw_settings *settings, const struct rw_env *env, co
     return true;
 }
 
+void rw_settings_none(struct rw_settings *settings)
+{
+    *settings = (struct rw_settings){0};
+    for (enum rw_library library = 0; library < RW_LIBRARIES; library++)
+        settings->of[library] = setting_of(settings, library);
+}
+
 bool rw_settings_read_nccl(struct rw_settings *settings, const struct rw_env *env, rw_error *error)
 {
     *settings = (struct rw_settings){0};

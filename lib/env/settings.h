@@ -13,6 +13,9 @@ struct rw_settings {
 bool rw_settings_read(struct rw_settings *settings, const struct rw_env *env, const char *interface,
                       rw_error *error);
 
+/* As if no library had been told anything. */
+void rw_settings_none(struct rw_settings *settings);
+
 /* Reads every NCCL_ variable into `values` and `origins`, and leaves the rest empty. */
 bool rw_settings_read_nccl(struct rw_settings *settings, const struct rw_env *env, rw_error *error);
 void rw_settings_free(struct rw_settings *settings);

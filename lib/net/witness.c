@@ -20,7 +20,7 @@ struct rw_witness {
     struct errand errands[RW_MAX_ANCHORS];
     struct rw_buffer message;
     struct rw_agreement agreement;
-    bool agreed;
+    bool agreed, no_tuning;
     void (*send)(void *owner, struct rw_span message);
     void *owner;
 };
@@ -131,7 +131,8 @@ static bool accept_decision(struct rw_witness *witness, struct rw_codec *input, 
     if (decision.one_machine && !rw_is_set(&witness->self, RW_INTERFACE_OPTION))
         keep_to_loopback(witness, &decision.assignment);
 
-    for (enum rw_library library = RW_NCCL; library < RW_LIBRARIES; library++)
+    for (enum rw_library library = RW_NCCL; !witness->no_tuning && library < RW_LIBRARIES;
+         library++)
         rw_library_write(library, &decision.assignment.of[library], endpoints, &agreement->env);
     struct rw_endpoint main = {.name = "lo", .address = RW_LOOPBACK};
     if (decision.assignment.main >= 0)
@@ -183,8 +184,12 @@ static bool describe_self(struct rw_witness *witness, const struct rw_witness_re
                           rw_error *error)
 {
     struct rw_host *self = &witness->self;
-    if (!rw_read_endpoints(&self->endpoints, error) ||
-        !rw_settings_read(&witness->settings, request->env, request->interface, error))
+    witness->no_tuning = request->no_tuning;
+    if (!rw_read_endpoints(&self->endpoints, error))
+        return false;
+    if (request->no_tuning)
+        rw_settings_none(&witness->settings);
+    else if (!rw_settings_read(&witness->settings, request->env, request->interface, error))
         return false;
     if (!request->alone && !request->skip_proof)
         rw_read_links(&self->endpoints);

@@ -17,6 +17,7 @@ struct rw_witness_request {
     const char *backend;
     const char *interface; /* --interface, or NULL */
     bool skip_proof;
+    bool no_tuning;            /* neither read nor set any library's variable */
     bool alone;                /* the job has no other launcher */
     struct rw_address control; /* this host's address on the way to the other launchers */
     const struct rw_env *env;  /* without what an outer rankwire set */

@@ -9,5 +9,6 @@ lib_sources += files(
   'rank.c',
   'request.c',
   'self.c',
+  'value.c',
   'variables.c',
 )

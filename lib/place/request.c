@@ -3,14 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
 
 #include "accel/open.h"
 #include "base/text.h"
 #include "env/settings.h"
 #include "launcher/launcher.h"
-#include "machine/fields.h"
+#include "place/value.h"
 
 const char *const rw_backend_names[] = {"auto", "nccl", "xccl", "gloo", NULL};
 static const char *const accelerator_names[] = {"cuda", "rocm", "xpu", "cpu", "auto", NULL};
@@ -20,7 +19,7 @@ static const char *const bind_names[] = {"auto", "cores", "l3", "numa", "socket"
 
 static const struct option {
     const char *name;
-    enum { PATH, NAME, SWITCH, CHOICE, NUMBER, NUMBER_OR_AUTO, SECONDS } type;
+    enum { PATH, NAME, SWITCH, SECONDS, CHOICE, NUMBER, NUMBER_OR_AUTO } type;
     size_t offset;
     const char *const *choices;
     int low, high;
@@ -28,22 +27,23 @@ static const struct option {
     {"topology", PATH, AT(topology), NULL, 0, 0},
     {"accelerator", CHOICE, AT(accelerator), accelerator_names, 0, 0},
     {"backend", CHOICE, AT(backend), rw_backend_names, 0, 0},
-    {"bind", CHOICE, AT(bind), bind_names, 0, 0},
+    {"bind", CHOICE, AT(asked.bind), bind_names, 0, 0},
     {"dp", NUMBER, AT(dp), NULL, 1, RW_MAX_RANKS},
     {"pp", NUMBER, AT(pp), NULL, 1, 1 << 15},
     {"tp", NUMBER, AT(tp), NULL, 1, 1 << 15},
     {"ranks-per-device", NUMBER, AT(ranks_per_device), NULL, 1, RW_MAX_LOCAL_RANKS},
     {"devices-per-rank", NUMBER, AT(devices_per_rank), NULL, 1, RW_MAX_DEVICES},
-    {"mask", SWITCH, AT(mask), NULL, 0, 0},
-    {"threads", NUMBER_OR_AUTO, AT(threads), NULL, 1, RW_MAX_CPUS},
+    {"mask", SWITCH, AT(asked.mask), NULL, 0, 0},
+    {"threads", NUMBER_OR_AUTO, AT(asked.threads), NULL, 1, RW_MAX_CPUS},
+    {"no-tuning", SWITCH, AT(no_tuning), NULL, 0, 0},
     {"dp-local-rank", NUMBER, AT(dp_local_rank), NULL, 0, RW_MAX_LOCAL_RANKS - 1},
     {"replica-rank", NUMBER, AT(replica_rank), NULL, 0, RW_MAX_LOCAL_RANKS - 1},
     {"assigned-device", NUMBER, AT(assigned_device), NULL, 0, RW_MAX_LOCAL_RANKS - 1},
-    {"interface", NAME, AT(interface), NULL, 0, 0},
+    {"interface", NAME, AT(asked.interface), NULL, 0, 0},
     {"master-addr", NAME, AT(master_addr), NULL, 0, 0},
     {"master-port", NUMBER, AT(master_port), NULL, 1, UINT16_MAX},
-    {"join-timeout", SECONDS, AT(join_timeout), NULL, 0, 0},
-    {"no-preflight", SWITCH, AT(no_preflight), NULL, 0, 0},
+    {"join-timeout", SECONDS, AT(join_timeout_us), NULL, 0, 0},
+    {"no-preflight", SWITCH, AT(asked.no_preflight), NULL, 0, 0},
 };
 
 static bool parse_name(const char *text, const char *kind, char **name, rw_error *wanted)
@@ -53,65 +53,66 @@ static bool parse_name(const char *text, const char *kind, char **name, rw_error
     return *name || rw_fail(wanted, "%s", kind);
 }
 
-/* `run` reads the same variable, and allows a fraction. Here that rounds up. */
-static bool parse_seconds(const char *text, int *seconds, rw_error *wanted)
+static bool parse_number_or_auto(const char *text, const struct option *option, int *number,
+                                 rw_error *wanted)
 {
-    struct rw_span whole;
-    int64_t value;
-    rw_next_field(&text, '.', &whole);
-    if (!rw_span_integer(whole, 0, 1000000000, &value) ||
-        (text && text[strspn(text, "0123456789")]))
-        return rw_fail(wanted, "a number of seconds");
-    *seconds = (int)value + (text && text[strspn(text, "0")]);
-    return true;
-}
-
-static bool parse_switch(const char *text, bool *on, rw_error *wanted)
-{
-    *on = strcmp(text, "1") == 0 || strcasecmp(text, "true") == 0;
-    return *on || strcmp(text, "0") == 0 || strcasecmp(text, "false") == 0 ||
-           rw_fail(wanted, "1 or 0");
-}
-
-static bool parse_choice(const char *text, const char *const *choices, int *choice,
-                         rw_error *wanted)
-{
-    int position = rw_name_position(choices, text);
-    if (position != RW_UNKNOWN) {
-        *choice = position;
+    if (strcmp(text, "auto") == 0) {
+        *number = RW_THREADS_AUTO;
         return true;
     }
-    rw_error_set(wanted, "%s", *choices);
-    while (*++choices)
-        rw_error_set(wanted, "%s%s%s", wanted->text, choices[1] ? ", " : " or ", *choices);
+    return rw_value_integer(text, option->low, option->high, number, wanted) ||
+           rw_fail(wanted, "auto or %s", wanted->text);
+}
+
+static bool parse(const struct option *option, const char *text, void *member, rw_error *wanted)
+{
+    switch (option->type) {
+    case PATH:
+        return parse_name(text, "the name of a file", member, wanted);
+    case NAME:
+        return parse_name(text, "a name or an address", member, wanted);
+    case SWITCH:
+        return rw_value_switch(text, member, wanted);
+    case SECONDS:
+        return rw_value_seconds(text, member, wanted);
+    case CHOICE:
+        return rw_value_choice(text, option->choices, member, wanted);
+    case NUMBER:
+        return rw_value_integer(text, option->low, option->high, member, wanted);
+    case NUMBER_OR_AUTO:
+        return parse_number_or_auto(text, option, member, wanted);
+    }
     return false;
 }
 
-static bool parse_number(const char *text, const struct option *option, int *number,
-                         rw_error *wanted)
+/* Whoever wants to rule rankwire out should not have to find its other options first. */
+static void apply_tuning(rw_request *request)
 {
-    int64_t value = RW_THREADS_AUTO;
-    bool may_be_auto = option->type == NUMBER_OR_AUTO;
-    if (!(may_be_auto && strcmp(text, "auto") == 0) &&
-        !rw_parse_integer(text, option->low, option->high, &value))
-        return rw_fail(wanted, "%sa whole number from %d to %d", may_be_auto ? "auto or " : "",
-                       option->low, option->high);
-    *number = (int)value;
-    return true;
+    static const struct rw_tuning none = {RW_BIND_NONE, RW_UNKNOWN, .no_preflight = true};
+    const struct rw_tuning *tuning = request->no_tuning ? &none : &request->asked;
+    request->bind = tuning->bind;
+    request->threads = tuning->threads;
+    request->mask = tuning->mask;
+    request->no_preflight = tuning->no_preflight;
+    request->interface = tuning->interface;
+    request->join_timeout = request->join_timeout_us == RW_UNKNOWN
+                                ? RW_UNKNOWN
+                                : (int)((request->join_timeout_us + RW_SECOND - 1) / RW_SECOND);
 }
 
 static bool set(rw_request *request, const struct option *option, const char *text,
                 const char *origin, rw_error *error)
 {
-    void *member = (char *)request + option->offset;
     rw_error wanted;
-    bool good = option->type == PATH   ? parse_name(text, "the name of a file", member, &wanted)
-                : option->type == NAME ? parse_name(text, "a name or an address", member, &wanted)
-                : option->type == SECONDS ? parse_seconds(text, member, &wanted)
-                : option->type == SWITCH  ? parse_switch(text, member, &wanted)
-                : option->type == CHOICE  ? parse_choice(text, option->choices, member, &wanted)
-                                          : parse_number(text, option, member, &wanted);
+    bool good = parse(option, text, (char *)request + option->offset, &wanted);
+    apply_tuning(request);
     return good || rw_fail(error, "%s is '%s', but must be %s", origin, text, wanted.text);
+}
+
+static bool bears_on_placement(const struct option *option)
+{
+    return option->offset < AT(interface) && option->offset != AT(asked.interface) &&
+           option->offset != AT(asked.no_preflight);
 }
 
 bool rw_request_set_from(rw_request *request, const char *option, const char *value,
@@ -119,7 +120,7 @@ bool rw_request_set_from(rw_request *request, const char *option, const char *va
 {
     for (size_t i = 0; i < RW_COUNT(options); i++) {
         if (strcmp(options[i].name, option) == 0) {
-            request->overridden |= options[i].offset < AT(interface);
+            request->overridden |= bears_on_placement(&options[i]);
             return set(request, &options[i], value, origin, error);
         }
     }
@@ -151,8 +152,11 @@ static bool fill(rw_request *request, char *const *environment, rw_error *error)
     for (size_t i = 0; i < RW_COUNT(options); i++)
         if (options[i].type >= NUMBER)
             *(int *)((char *)request + options[i].offset) = RW_UNKNOWN;
+    request->join_timeout_us = RW_UNKNOWN;
     rw_env_merge(&request->env, environment);
-    rw_env_merge(&request->user, environment);
+    request->no_tuning = rw_env_nonempty(&request->env, RW_UNTUNED) != NULL;
+    apply_tuning(request);
+    rw_env_copy(&request->user, &request->env);
     rw_env_forget_exported(&request->user);
     if (!rw_nccl_conf_import(&request->user, "NCCL_IB_HCA", error))
         return false;
@@ -178,7 +182,7 @@ void rw_request_free(rw_request *request)
     rw_env_free(&request->env);
     rw_env_free(&request->user);
     free(request->topology);
-    free(request->interface);
+    free(request->asked.interface);
     free(request->master_addr);
     free(request);
 }

@@ -1,6 +1,7 @@
 /* What the user asks of placement, with the environment that it is asked in. */
 #pragma once
 
+#include "base/clock.h"
 #include "base/environment.h"
 #include "base/error.h"
 
@@ -20,6 +21,16 @@ enum rw_bind {
 
 extern const char *const rw_backend_names[];
 
+/* What the ranks of an untuned job inherit, so that a rankwire inside them tunes nothing either. */
+#define RW_UNTUNED "RANKWIRE_UNTUNED"
+
+/* The options that --no-tuning sets aside, as they were given. */
+struct rw_tuning {
+    int bind, threads;
+    bool mask, no_preflight;
+    char *interface;
+};
+
 /* A number that was not given is RW_UNKNOWN. */
 struct rw_request {
     struct rw_env env;  /* as given: masks and the launcher hold, whoever set them */
@@ -34,13 +45,18 @@ struct rw_request {
     int dp_local_rank, replica_rank;
     int assigned_device; /* the ordinal that a scheduler gave this process, whatever its rank */
     bool mask;
+    bool no_tuning;         /* do nothing to a rank that torchrun would not */
+    struct rw_tuning asked; /* the members of the same names follow from these and `no_tuning` */
     bool lenient;      /* for `run`: where devices are too few and nothing was asked, share them */
     bool meets_others; /* whether a meeting will find out who shares a device, so none need guess */
     bool overridden;   /* whether an option came from elsewhere than the environment */
 
     /* For rw_join. These have no bearing on placement. */
-    char *interface, *master_addr;
-    int master_port, join_timeout;
+    const char *interface;
+    char *master_addr;
+    int master_port;
+    rw_time join_timeout_us;
+    int join_timeout; /* the same in seconds, rounded up */
     bool no_preflight;
 };
 

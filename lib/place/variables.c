@@ -11,6 +11,12 @@ static const char *users(const struct rw_host *host, const char *variable)
     return rw_env_get(&host->request->user, variable);
 }
 
+/* A MIG instance is masked without being asked, which is more than torchrun does. */
+static bool is_masked(const struct rw_host *host)
+{
+    return host->masks && (host->request->mask || !host->request->no_tuning);
+}
+
 static void set_device(const struct rw_host *host, const struct rw_seat *seat)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer entries = {0};
@@ -19,15 +25,15 @@ static void set_device(const struct rw_host *host, const struct rw_seat *seat)
         rw_copy_text(rank->device, sizeof rank->device, "cpu");
         return;
     }
-    rank->ordinal = host->masks ? 0 : seat->ordinal;
+    rank->ordinal = is_masked(host) ? 0 : seat->ordinal;
     snprintf(rank->device, sizeof rank->device, "%s:%d", host->view->accel->device_type,
              rank->ordinal);
     rw_strings_add(&rank->reasons, "device: number %d of the %zu visible, %s", seat->ordinal,
                    host->view->count,
-                   !host->masks          ? "selected without a mask"
+                   !is_masked(host)      ? "selected without a mask"
                    : host->request->mask ? "masked as --mask asks"
                                          : "masked as MIG requires");
-    if (!host->masks)
+    if (!is_masked(host))
         return;
     for (size_t i = 0; i < seat->unit_count; i++)
         rw_buffer_printf(&entries, "%s%s", i ? "," : "", seat->units[i].entry);
@@ -140,6 +146,10 @@ void rw_set_variables(const struct rw_host *host, const struct rw_seat *seat)
     set_device(host, seat);
     set_own(seat->rank);
     rw_set_core_variables(host->machine, host->request, seat->rank);
+    if (host->request->no_tuning) {
+        rw_env_set(&seat->rank->env, RW_UNTUNED, "1");
+        return;
+    }
     set_oneccl(host, seat->rank);
     if (seat->nic_count > 0 && can_pin_nics(host))
         set_nics(host, seat);

@@ -1,0 +1,91 @@
+#include "place/value.h"
+
+#include <locale.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+#define MAX_SECONDS 1e9
+
+/* A number as C reads it. Empty if the text can be none. */
+struct numeral {
+    char text[64];
+};
+
+static bool is_digit(char c)
+{
+    return c >= '0' && c <= '9';
+}
+
+/* Python allows white space around a number and underscores between its digits, but no hex. */
+static struct numeral numeral_of(const char *text)
+{
+    struct rw_span span = rw_span_trim((struct rw_span){text, strlen(text)});
+    struct numeral numeral = {""};
+    size_t length = 0;
+    for (const char *c = span.start; c < span.start + span.length; c++) {
+        if (*c == '_' && c > span.start && is_digit(c[-1]) && is_digit(c[1]))
+            continue;
+        if (!(is_digit(*c) || strchr("+-.eE", *c)) || length == sizeof numeral.text - 1)
+            return (struct numeral){""};
+        numeral.text[length++] = *c;
+    }
+    return numeral;
+}
+
+bool rw_value_integer(const char *text, int low, int high, int *result, rw_error *wanted)
+{
+    int64_t number;
+    if (!rw_parse_integer(numeral_of(text).text, low, high, &number))
+        return rw_fail(wanted, "a whole number from %d to %d", low, high);
+    *result = (int)number;
+    return true;
+}
+
+/* The library's caller may have set a locale with a decimal comma. */
+static bool parse_real(const char *text, double *real)
+{
+    locale_t plain = newlocale(LC_NUMERIC_MASK, "C", (locale_t)0);
+    if (!plain)
+        return false;
+    char *end;
+    *real = strtod_l(text, &end, plain);
+    freelocale(plain);
+    return end != text && !*end;
+}
+
+bool rw_value_seconds(const char *text, rw_time *result, rw_error *wanted)
+{
+    double seconds;
+    if (!parse_real(numeral_of(text).text, &seconds) || seconds < 0 || seconds > MAX_SECONDS)
+        return rw_fail(wanted, "a number of seconds");
+    /* Some options take 0 for never, which a tiny span must not become. */
+    *result = RW_MAX((rw_time)(seconds * (double)RW_SECOND + 0.5), (rw_time)(seconds > 0));
+    return true;
+}
+
+bool rw_value_switch(const char *text, bool *result, rw_error *wanted)
+{
+    int64_t number = strcasecmp(text, "true") == 0;
+    if (!number && strcasecmp(text, "false") != 0 &&
+        !rw_parse_integer(numeral_of(text).text, INT64_MIN, INT64_MAX, &number))
+        return rw_fail(wanted, "1 or 0");
+    *result = number != 0;
+    return true;
+}
+
+bool rw_value_choice(const char *text, const char *const *choices, int *result, rw_error *wanted)
+{
+    for (int i = 0; choices[i]; i++) {
+        if (strcmp(text, choices[i]) == 0) {
+            *result = i;
+            return true;
+        }
+    }
+    rw_error_set(wanted, "%s", *choices);
+    while (*++choices)
+        rw_error_set(wanted, "%s%s%s", wanted->text, choices[1] ? ", " : " or ", *choices);
+    return false;
+}
