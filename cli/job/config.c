@@ -124,6 +124,20 @@ static bool read_master(struct rendezvous_config *config, const struct job_flags
     return read_endpoint(config, &flags->master_addr, error);
 }
 
+static bool read_fallback_ports(struct rendezvous_config *config, const struct option_value *ports,
+                                rw_error *error)
+{
+    struct rw_span field;
+    int64_t port;
+    for (const char *rest = or_else(ports->text, NULL); rw_next_field(&rest, ',', &field);) {
+        if (config->fallback_count == MAX_FALLBACK_PORTS ||
+            !rw_span_integer(rw_span_trim(field), 1, UINT16_MAX, &port))
+            return option_reject(ports, "up to 7 ports, as in 29501,29502", error);
+        config->fallback_ports[config->fallback_count++] = (int)port;
+    }
+    return true;
+}
+
 static void make_up_run_id(struct rendezvous_config *config)
 {
     uint64_t a = rw_random_id(), b = rw_random_id();
@@ -187,7 +201,9 @@ static bool read_rendezvous(struct rendezvous_config *config, const struct job_f
         !option_switch(&flags->standalone, &standalone, error) ||
         !option_integer(&flags->node_rank, 0, INT_MAX, &config->node_rank, error) ||
         !option_integer(&flags->max_restarts, 0, INT_MAX, &config->max_restarts, error) ||
-        !read_master(config, flags, error) || !read_patience(config, flags, error))
+        !read_master(config, flags, error) ||
+        !read_fallback_ports(config, &flags->fallback_ports, error) ||
+        !read_patience(config, flags, error))
         return false;
     if (standalone || config->max_hosts == 1)
         return settle_one_host(config, flags, standalone, error);

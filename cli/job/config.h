@@ -7,6 +7,8 @@
 #include "job/flags.h"
 #include "job/pulse.h"
 
+enum { MAX_FALLBACK_PORTS = 7 };
+
 enum serving { SERVE_IF_ADDRESSED, SERVE_ALWAYS, SERVE_NEVER };
 
 struct rendezvous_config {
@@ -18,6 +20,7 @@ struct rendezvous_config {
     int node_rank;      /* -1 if not given */
     char master[256];
     int port; /* 0 for any free one */
+    int fallback_ports[MAX_FALLBACK_PORTS], fallback_count;
     enum serving serving;
     char run_id[256];
     const char *local_address; /* --local-addr, or NULL */

@@ -68,6 +68,8 @@ static const struct option_spec later_torchrun_specs[] = {
 static const struct option_spec own_specs[] = {
     {"join-timeout", "SECONDS", "RANKWIRE_JOIN_TIMEOUT",
      "how long to wait for hosts (900; c10d 600)", AT(join_timeout), 0},
+    {"fallback-ports", "PORT,...", NULL, "where to meet if the master port is taken",
+     AT(fallback_ports), 0},
     {"silence-notice", "SECONDS", "RANKWIRE_SILENCE_NOTICE",
      "name a host that is silent this long (15)", AT(silence_notice), 0},
     {"silence-timeout", "SECONDS", "RANKWIRE_SILENCE_TIMEOUT",

@@ -19,7 +19,7 @@ struct job_flags {
     struct option_value log_line_prefix_template, exit_barrier_timeout;
     /* rankwire's */
     struct option_value join_timeout, silence_notice, silence_timeout, leave_stragglers;
-    struct option_value signal_ranks_first, open_store;
+    struct option_value fallback_ports, signal_ranks_first, open_store;
     struct option_value stall_notice, stall_timeout;
     struct option_value hosts, hostfile, ssh, forward;
     struct placement_options placement;
