@@ -134,7 +134,8 @@ static struct rw_site site_of_nic(const rw_machine *machine, size_t nic)
 
 static void add_nic(struct part *root, const rw_machine *machine, const rw_plan *plan, size_t i)
 {
-    static const char *const fabrics[] = {"RDMA", "InfiniBand", "RoCE", "EFA", "Slingshot"};
+    static const char *const fabrics[] = {"RDMA",      "InfiniBand", "RoCE", "EFA",
+                                          "Slingshot", "iWARP",      "usNIC"};
     const struct rw_nic *nic = &machine->nics[i];
     struct rw_site site = site_of_nic(machine, i);
     struct part *part = add_leaf(root, machine, &site, PART_NIC, i);

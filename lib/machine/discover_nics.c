@@ -1,5 +1,5 @@
-/* Fabric NICs: verbs devices (InfiniBand, RoCE, EFA), and Slingshot's, which have a class of their
- * own. */
+/* Fabric NICs: verbs devices (InfiniBand, RoCE, iWARP, EFA), and Slingshot's, which have a class of
+ * their own. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -25,13 +25,25 @@ static bool consider_port(const struct rw_discovery *discovery, struct rw_nic *n
     if (!rw_parse_integer(port, 1, UINT8_MAX, &number) ||
         (active ? speed : RW_UNKNOWN) < nic->speed)
         return active;
-    if (nic->fabric != RW_EFA)
+    if (nic->fabric <= RW_ROCE)
         nic->fabric = ethernet ? RW_ROCE : RW_INFINIBAND;
     if (active) {
         nic->port = (int)number;
         nic->speed = speed;
     }
     return active;
+}
+
+/* iWARP and RoCE both have Ethernet ports, and some cards do either. The node type tells. */
+static enum rw_fabric fabric_of(const struct rw_discovery *discovery, const char *name,
+                                enum rw_fabric otherwise)
+{
+    enum { NODE_RNIC = 4, NODE_USNIC = 5, NODE_USNIC_UDP = 6 };
+    RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
+    long type = strtol(rw_sysfs_read(discovery, &text, VERBS "%s/node_type", name), NULL, 10);
+    if (type == NODE_USNIC || type == NODE_USNIC_UDP)
+        return RW_USNIC;
+    return type == NODE_RNIC ? RW_IWARP : otherwise;
 }
 
 static bool add_verbs(const struct rw_discovery *discovery, const char *name)
@@ -45,8 +57,8 @@ static bool add_verbs(const struct rw_discovery *discovery, const char *name)
         return true; /* found through its own class */
     if (!rw_sysfs_locate(discovery, address, &site))
         return false;
-    struct rw_nic *nic =
-        rw_machine_add_nic(discovery->machine, name, fabric, &site, discovery->error);
+    struct rw_nic *nic = rw_machine_add_nic(
+        discovery->machine, name, fabric_of(discovery, name, fabric), &site, discovery->error);
     if (!nic)
         return false;
 

@@ -159,7 +159,8 @@ static bool read_nic(rw_machine *machine, const json_t *object, int level, rw_er
     (void)level;
     if (!nic || !rw_fields_read(nic_fields, object, nic, error))
         return false;
-    nic->port = RW_MAX(nic->port, 1);
+    /* Earlier releases took the number in NCCL's dump for the verbs port. */
+    nic->port = strcmp(machine->source, "nccl") == 0 ? RW_UNKNOWN : RW_MAX(nic->port, 1);
     return (*nic->name || rw_fail(error, "it has no \"name\"")) &&
            read_site(machine, object, &nic->site, error);
 }

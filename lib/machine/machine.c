@@ -3,8 +3,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text.h"
+
 const char *const rw_vendor_names[] = {"nvidia", "amd", "intel", NULL};
-const char *const rw_fabric_names[] = {"verbs", "infiniband", "roce", "efa", "slingshot", NULL};
+const char *const rw_fabric_names[] = {"verbs",     "infiniband", "roce",  "efa",
+                                       "slingshot", "iwarp",      "usnic", NULL};
 const char *const rw_distance_names[] = {"PIX", "PXB", "PHB", "NODE", "SOCKET", "SYS", NULL};
 
 /* Makes room for one more item. Arrays double, so their capacity follows from their count. */
@@ -71,6 +74,21 @@ struct rw_nic *rw_machine_add_nic(rw_machine *machine, const char *name, enum rw
     };
     rw_copy_printable(nic->name, sizeof nic->name, name && *name ? name : site->pci);
     return nic;
+}
+
+/* A name starts with its driver's, or with the protocol where udev has renamed it. */
+enum rw_fabric rw_fabric_named(const char *name, enum rw_fabric otherwise)
+{
+    static const struct {
+        const char *prefix;
+        enum rw_fabric fabric;
+    } names[] = {{"rdmap", RW_EFA},   {"efa", RW_EFA},    {"cxi", RW_SLINGSHOT},
+                 {"iw", RW_IWARP},    {"cxgb", RW_IWARP}, {"i40iw", RW_IWARP},
+                 {"erdma", RW_IWARP}, {"siw", RW_IWARP},  {"usnic", RW_USNIC}};
+    for (size_t i = 0; i < RW_COUNT(names); i++)
+        if (rw_starts_with(name, names[i].prefix))
+            return names[i].fabric;
+    return otherwise;
 }
 
 static int depth_of(const rw_machine *machine, int bridge)

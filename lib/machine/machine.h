@@ -26,8 +26,9 @@ enum {
 enum rw_level { RW_SOCKET, RW_NUMA, RW_CACHE, RW_CORE, RW_LEVEL_COUNT };
 enum rw_vendor { RW_NVIDIA, RW_AMD, RW_INTEL, RW_VENDOR_COUNT };
 
-/* RW_VERBS is InfiniBand or RoCE, where the source does not say which. */
-enum rw_fabric { RW_VERBS, RW_INFINIBAND, RW_ROCE, RW_EFA, RW_SLINGSHOT };
+/* RW_VERBS is InfiniBand or RoCE, where the source does not say which. Those after RW_ROCE lack
+ * InfiniBand's transport, which UCX and NVSHMEM need. */
+enum rw_fabric { RW_VERBS, RW_INFINIBAND, RW_ROCE, RW_EFA, RW_SLINGSHOT, RW_IWARP, RW_USNIC };
 
 /* Nearest first. The names are nvidia-smi's, but for SOCKET, which it counts as SYS. */
 enum rw_distance { RW_PIX, RW_PXB, RW_PHB, RW_NODE, RW_SAME_SOCKET, RW_SYS };
@@ -79,7 +80,7 @@ struct rw_nic {
     char name[64];
     bool named;        /* whether `name` is the kernel's, and not an address or a column's label */
     int fabric;        /* enum rw_fabric */
-    int port;          /* the live one */
+    int port;          /* the live one, or RW_UNKNOWN */
     int speed;         /* in Mb/s, or RW_UNKNOWN */
     char problem[160]; /* why it carries no traffic */
 };
@@ -109,6 +110,9 @@ struct rw_device *rw_machine_add_device(rw_machine *machine, enum rw_vendor vend
                                         const struct rw_site *site, rw_error *error);
 struct rw_nic *rw_machine_add_nic(rw_machine *machine, const char *name, enum rw_fabric fabric,
                                   const struct rw_site *site, rw_error *error);
+
+/* The fabric that a NIC's name proves, for files that tell no more; else `otherwise`. */
+enum rw_fabric rw_fabric_named(const char *name, enum rw_fabric otherwise);
 
 /* Adds a bridge below *bridge, and leaves its position there. */
 bool rw_machine_add_bridge(rw_machine *machine, const char *name, bool host, int *bridge,

@@ -147,9 +147,10 @@ static bool read_nic(const struct reader *reader, const struct rw_xml *function,
             continue;
         /* A port that can be either has the Ethernet class. Only InfiniBand gives it a LID. */
         bool has_lid = strtoul(info(osdev, "Port1LID"), NULL, 16) != 0;
-        struct rw_nic *nic =
-            rw_machine_add_nic(reader->machine, rw_xml_get(osdev, "name"),
-                               !known && has_lid ? RW_INFINIBAND : fabric, site, reader->error);
+        const char *name = rw_xml_get(osdev, "name");
+        if (!known)
+            fabric = rw_fabric_named(name, has_lid ? RW_INFINIBAND : RW_ROCE);
+        struct rw_nic *nic = rw_machine_add_nic(reader->machine, name, fabric, site, reader->error);
         if (!nic)
             return false;
         read_ports(osdev, nic);

@@ -3,6 +3,8 @@
  * overlay that a cloud gives NCCL because its virtual PCI tree is flat (NCCL_TOPO_FILE).
  */
 #include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -13,6 +15,7 @@ struct reader {
     rw_machine *machine;
     bool overlay;
     bool assumed_nvidia;
+    bool listed_singly[RW_MAX_NICS];
     rw_error *error;
 };
 
@@ -24,48 +27,86 @@ static struct rw_pci_ids ids_of(const struct rw_xml *element)
                                rw_pci_number(rw_xml_get(element, "device"))};
 }
 
-static bool has_nic(const rw_machine *machine, const char *name)
+/* Finds or adds a NIC. A dump has no verbs port: to that, its port= adds the NIC's position among
+ * the functions of its card. */
+static struct rw_nic *enter_nic(const struct reader *reader, const char *name,
+                                enum rw_fabric fabric, const struct rw_site *site)
 {
+    rw_machine *machine = reader->machine;
     for (size_t i = 0; i < machine->nic_count; i++)
-        if (strcmp(machine->nics[i].name, name) == 0)
-            return true;
-    return false;
+        if (strcmp(machine->nics[i].name, *name ? name : site->pci) == 0)
+            return &machine->nics[i];
+    struct rw_nic *nic =
+        rw_machine_add_nic(machine, name, rw_fabric_named(name, fabric), site, reader->error);
+    if (nic)
+        nic->port = RW_UNKNOWN;
+    return nic;
 }
 
-static bool read_net(const struct reader *reader, const struct rw_xml *net, enum rw_fabric fabric,
+static int speed_of(const struct rw_xml *net)
+{
+    int speed = rw_xml_number(net, "speed", INT_MAX);
+    return speed >= 10000000 ? speed / 1000 : speed; /* no port does 10 Tb/s: that is in kb/s */
+}
+
+/* NCCL's name for a NIC's direct path to the GPU is the NIC's own with "_dma" added. */
+static void copy_verbs_name(char *name, size_t size, struct rw_span listed)
+{
+    static const char suffix[] = "_dma";
+    size_t extra = strlen(suffix);
+    if (listed.length > extra && rw_starts_with(listed.start + listed.length - extra, suffix))
+        listed.length -= extra;
+    snprintf(name, size, "%.*s", (int)listed.length, listed.start);
+}
+
+/* A fused NIC, "mlx5_0+mlx5_1", has the sum of its members' speeds and sits where their paths meet.
+ * So where a member is listed singly too, that entry is the better one. */
+static bool read_net(struct reader *reader, const struct rw_xml *net, enum rw_fabric fabric,
                      const struct rw_site *site)
 {
-    const char *name = rw_xml_get(net, "name");
-    int port = rw_xml_number(net, "port", UINT8_MAX);
-    bool is_socket = port <= 0 && rw_xml_number(net, "gdr", 1) != 1;
-    bool is_fused = strchr(name, '+'); /* of NICs that are listed singly too */
-    if (is_socket || is_fused || has_nic(reader->machine, name) || (!*name && !*site->pci))
-        return true;
-    if (rw_starts_with(name, "cxi"))
-        fabric = RW_SLINGSHOT;
-    struct rw_nic *nic = rw_machine_add_nic(reader->machine, name, fabric, site, reader->error);
-    if (!nic)
-        return false;
-    nic->port = RW_MAX(port, 1);
-    nic->speed = rw_xml_number(net, "speed", INT_MAX);
-    if (nic->speed >= 10000000) /* no port does 10 Tb/s: some plug-ins give kb/s */
-        nic->speed /= 1000;
+    const char *names = rw_xml_get(net, "name");
+    int speed = speed_of(net), members = 1;
+    for (const char *plus = names; (plus = strchr(plus, '+')); plus++)
+        members++;
+    for (struct rw_span member; rw_next_field(&names, '+', &member);) {
+        char name[sizeof reader->machine->nics->name];
+        copy_verbs_name(name, sizeof name, member);
+        if (!*name && (members > 1 || !*site->pci))
+            continue;
+        struct rw_nic *nic = enter_nic(reader, name, fabric, site);
+        if (!nic)
+            return false;
+        bool *listed_singly = &reader->listed_singly[nic - reader->machine->nics];
+        if (*listed_singly)
+            continue;
+        *listed_singly = members == 1;
+        nic->site = *site;
+        nic->speed = speed == RW_UNKNOWN ? speed : speed / members;
+    }
     return true;
 }
 
+/* NCCL's socket transport lists IP interfaces in the same way. */
+static bool is_fabric(const struct rw_xml *net)
+{
+    return rw_xml_is(net, "net") &&
+           (rw_xml_number(net, "port", UINT8_MAX) > 0 || rw_xml_number(net, "gdr", 1) == 1);
+}
+
 /* Reads the NICs of a <pci>, or those of a <cpu> that have no PCI address. */
-static bool read_nics(const struct reader *reader, const struct rw_xml *holder,
+static bool read_nics(struct reader *reader, const struct rw_xml *holder,
                       const struct rw_site *site)
 {
     enum rw_fabric fabric = RW_VERBS;
-    bool known = *site->pci && rw_pci_is_fabric(ids_of(holder), &fabric);
-    size_t before = reader->machine->nic_count;
-    for (const struct rw_xml *nic = holder->child; nic; nic = nic->next)
-        for (const struct rw_xml *net = nic->child; net && rw_xml_is(nic, "nic"); net = net->next)
-            if (rw_xml_is(net, "net") && !read_net(reader, net, fabric, site))
+    bool known = *site->pci && rw_pci_is_fabric(ids_of(holder), &fabric), found = false;
+    for (const struct rw_xml *nic = holder->child; nic; nic = nic->next) {
+        for (const struct rw_xml *net = nic->child; net && rw_xml_is(nic, "nic"); net = net->next) {
+            if (is_fabric(net) && !read_net(reader, net, fabric, site))
                 return false;
-    return !known || reader->machine->nic_count > before ||
-           rw_machine_add_nic(reader->machine, NULL, fabric, site, reader->error) != NULL;
+            found |= is_fabric(net);
+        }
+    }
+    return found || !known || enter_nic(reader, "", fabric, site) != NULL;
 }
 
 static bool add_gpu(struct reader *reader, const struct rw_xml *pci, const struct rw_xml *gpu,
@@ -151,11 +192,31 @@ static bool read_cpu(struct reader *reader, const struct rw_xml *cpu)
     return read_nics(reader, cpu, &site) && read_below(reader, cpu, &site);
 }
 
+/* 0 where the file does not say. */
+static unsigned long long host_of(const struct rw_xml *cpu)
+{
+    return strtoull(rw_xml_get(cpu, "host_hash"), NULL, 16);
+}
+
+/* Where NVLink joins several hosts, a dump holds them all. The first stands for the rest. */
 static bool read_system(struct reader *reader, const struct rw_xml *system)
 {
-    for (const struct rw_xml *cpu = system->child; cpu; cpu = cpu->next)
-        if (rw_xml_is(cpu, "cpu") && !read_cpu(reader, cpu))
+    unsigned long long host = 0;
+    bool has_others = false;
+    for (const struct rw_xml *cpu = system->child; cpu; cpu = cpu->next) {
+        if (!rw_xml_is(cpu, "cpu"))
+            continue;
+        host = host ? host : host_of(cpu);
+        if (host_of(cpu) && host_of(cpu) != host)
+            has_others = true;
+        else if (!read_cpu(reader, cpu))
             return false;
+    }
+    if (has_others)
+        rw_strings_add(&reader->machine->warnings,
+                       "NCCL's file describes several hosts; only the first, with host_hash "
+                       "0x%llx, is read",
+                       host);
     return true;
 }
 

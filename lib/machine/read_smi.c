@@ -119,11 +119,6 @@ static const char *find_header(const char *line, const char *next)
     return NULL;
 }
 
-static enum rw_fabric fabric_named(const char *name)
-{
-    return rw_starts_with(name, "rdmap") || rw_starts_with(name, "efa") ? RW_EFA : RW_VERBS;
-}
-
 /* The other column with that word in its heading is "GPU NUMA ID". */
 static bool has_numa_column(const char *header)
 {
@@ -149,8 +144,8 @@ static bool read_header(struct reader *reader, const char *text)
             snprintf(name, sizeof name, "NIC%d", number);
         else if (!take_word(&text, name, sizeof name))
             break;
-        struct rw_nic *nic = rw_machine_add_nic(reader->machine, name, fabric_named(name),
-                                                &RW_NOWHERE, reader->error);
+        struct rw_nic *nic = rw_machine_add_nic(
+            reader->machine, name, rw_fabric_named(name, RW_VERBS), &RW_NOWHERE, reader->error);
         if (!nic)
             return false;
         nic->named = !is_label;
@@ -239,7 +234,7 @@ static void read_legend(const struct reader *reader, const char *line)
             continue;
         rw_copy_printable(nic->name, sizeof nic->name, name);
         nic->named = true;
-        nic->fabric = (int)fabric_named(name);
+        nic->fabric = (int)rw_fabric_named(name, RW_VERBS);
     }
 }
 

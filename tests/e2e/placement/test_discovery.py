@@ -179,6 +179,14 @@ def test_fabric_nics(bare):
     ]
 
 
+def test_iwarp_is_not_taken_for_roce(bare):
+    bare.tree.nic("irdma0", "0000:10:00.0", 0, kind="iWARP")
+    bare.tree.nic("irdma1", "0000:11:00.0", 0, kind="Ethernet")
+    report = bare.text("topo --json")
+    assert [nic["fabric"] for nic in json.loads(report)["nics"]] == ["iwarp", "roce"]
+    assert "irdma0  iWARP" in bare.text("topo --topology -", stdin=report)
+
+
 def test_nccl_topo_file_corrects_a_flat_tree(bare, tmp_path):
     for slot in "12":
         bare.tree.nvidia(f"0000:00:0{slot}.0", -1)

@@ -128,6 +128,65 @@ def test_nccl(bare):
     assert bare.column("vendor", "--topology -", stdin=rccl) == ["amd", "amd"]
 
 
+def nics_of(host, text):
+    nics = host.json("topo --topology -", stdin=text)["nics"]
+    return [(nic["name"], nic["pci"], nic["speed_mbps"]) for nic in nics]
+
+
+def with_nets(*nets):
+    """NCCL's dump of one GPU, and a card for each <net> on the buses from 30 on."""
+    cards = "".join(
+        f'<pci busid="0000:{30 + i}:00.0" class="0x020700"><nic><net {net}/></nic></pci>'
+        for i, net in enumerate(nets)
+    )
+    gpu = '<pci busid="0000:20:00.0"><gpu dev="0"/></pci>'
+    return f'<system version="1"><cpu numaid="0" affinity="f">{gpu}{cards}</cpu></system>'
+
+
+def test_a_fused_nic_stands_for_its_members(bare):
+    fused = 'name="ib_a+ib_b+ib_c" port="1" speed="300000"'
+    single = 'name="ib_b" port="1" speed="50000"'
+    at = [f"0000:{bus}:00.0" for bus in (30, 31)]
+    assert nics_of(bare, with_nets(fused)) == [(f"ib_{x}", at[0], 100000) for x in "abc"]
+    assert nics_of(bare, with_nets(fused, single))[2:] == [("ib_b", at[1], 50000)]
+    assert nics_of(bare, with_nets(single, fused))[0] == ("ib_b", at[0], 50000)
+    both_ports = with_nets('name="ib_a+ib_a" port="1" speed="2000"', 'name="ib_b_dma" port="1"')
+    assert nics_of(bare, both_ports) == [("ib_a", at[0], 1000), ("ib_b", at[1], None)]
+
+
+def test_the_port_in_nccls_dump_is_not_the_verbs_port(bare):
+    dump = with_nets('name="mlx5_1" port="2"')
+    report = bare.text("topo --json --topology -", stdin=dump)
+    from_an_earlier_release = report.replace('"port": null', '"port": 2')
+    assert from_an_earlier_release != report
+    assert bare.text("topo --json --topology -", stdin=from_an_earlier_release) == report
+
+
+@pytest.mark.parametrize(
+    ("name", "fabric"), [("iwp59s0f0", "iwarp"), ("rdmap16s27", "efa"), ("rocep1s0", "verbs")]
+)
+def test_a_name_can_tell_the_fabric(bare, name, fabric):
+    for text in (MATRIX.replace("mlx5_7", name), NCCL.replace("mlx5_0", name)):
+        nics = bare.json("topo --topology -", stdin=text)["nics"]
+        assert {nic["name"]: nic["fabric"] for nic in nics}[name] == fabric
+
+
+def test_a_dump_of_several_hosts_gives_the_first(bare):
+    cpus = "".join(
+        f'<cpu host_hash="{host}" numaid="{node}" affinity="{3 << 2 * node:x}">'
+        f'<pci busid="000{node}:01:00.0"><gpu dev="{node}"/></pci>'
+        f'<nic><net name="ib{node}_{host}" port="1"/></nic></cpu>'
+        for node in (0, 1)
+        for host in ("0xfedcba9876543210", "0xb", "0xc")
+    )
+    dump = f'<system version="1">{cpus}</system>'
+    assert [row[:3] for row in summary(bare, dump)] == [
+        (0, "0-1", ["ib0_0xfedcba9876543210"]),
+        (1, "2-3", ["ib1_0xfedcba9876543210"]),
+    ]
+    assert "host_hash 0xfedcba9876543210" in bare.warnings("--topology -", stdin=dump)
+
+
 @pytest.mark.parametrize("source", ["nvidia", "amd", "intel", MATRIX, NCCL], ids=range(5))
 def test_a_report_stands_in_for_its_machine(hosts, bare, source):
     host, given = hosts.get(source, bare), {"RANKWIRE_TOPOLOGY": "-", "stdin": source}

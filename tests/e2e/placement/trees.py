@@ -120,9 +120,12 @@ class Tree:
 
     def nic(self, name, address, node, switch=None, ports=((4, 400),), kind="InfiniBand"):
         ids = {"InfiniBand": (0x020700, 0x15B3, 0x1021), "Ethernet": (0x020000, 0x15B3, 0x1021)}
+        ids["iWARP"] = (0x020000, 0x8086, 0x1592)
         folder = self.function(address, node, ids.get(kind, (0x020000, 0x1D0F, 0xEFA1)), switch)
         self.link(f"{folder}/infiniband/{name}/device", folder)
         self.link(f"sys/class/infiniband/{name}", f"{folder}/infiniband/{name}")
+        node_type = {"iWARP": "4: RNIC", "Unknown": "7: unspecified"}.get(kind, "1: CA")
+        self.write(f"{folder}/infiniband/{name}/node_type", node_type)
         self.write(f"{folder}/infiniband_verbs/uverbs{self.verbs}/ibdev", name)
         self.write(f"dev/infiniband/uverbs{self.verbs}")
         self.verbs += 1
@@ -130,7 +133,7 @@ class Tree:
             port = f"{folder}/infiniband/{name}/ports/{number}"
             self.write(f"{port}/state", f"{state}: {'ACTIVE' if state == 4 else 'DOWN'}")
             self.write(f"{port}/rate", f"{rate} Gb/sec (4X NDR)")
-            self.write(f"{port}/link_layer", kind)
+            self.write(f"{port}/link_layer", "Ethernet" if kind == "iWARP" else kind)
 
     def slingshot(self, number, address, node, state="up"):
         folder = self.function(address, node, (0x020000, 0x17DB, 0x0501))
