@@ -44,8 +44,8 @@ enum message_kind {
     MESSAGE_REFUSE,    /* text; number: exit status */
     MESSAGE_TIMED_OUT, /* number: seconds waited */
     MESSAGE_QUESTION,  /* question */
-    MESSAGE_ANSWER,    /* question; text: see status/census.h; number: the node that answers */
-    MESSAGE_STALL,     /* text; number: whether it ends the round */
+    MESSAGE_ANSWER, /* question; text: a part, or empty at the end (status/lines.h); number: node */
+    MESSAGE_STALL,  /* text; number: whether it ends the round */
     MESSAGE_KINDS
 };
 

@@ -47,7 +47,7 @@ enum { RW_STORE_READY = 0, RW_STORE_NOT_READY = 1, RW_STORE_WAIT_CANCELED = 1 };
 #define RW_LINK_WELCOME UINT32_C(0x21575221)
 
 /* Raise it whenever a message between launchers changes. */
-#define RW_LINK_VERSION UINT32_C(1)
+#define RW_LINK_VERSION UINT32_C(2)
 
 /* Its first two fields are the same in every release. */
 struct rw_link_welcome {

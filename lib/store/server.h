@@ -63,6 +63,13 @@ size_t rw_server_visit(struct rw_server *server,
                        void (*visit)(void *context, const struct rw_client_view *client),
                        void *context);
 
+/* The same in two steps, so that the caller need not wait for a busy server. One visit at a time,
+ * and its context must last until it has ended. Without `wait`, false means not yet. */
+void rw_server_begin_visit(struct rw_server *server,
+                           void (*visit)(void *context, const struct rw_client_view *client),
+                           void *context);
+bool rw_server_end_visit(struct rw_server *server, bool wait, size_t *joined);
+
 /* The rest are for hooks to call. */
 
 /* Opens the store to an address, and to loopback. It may also be called before starting. */

@@ -135,6 +135,28 @@ size_t rw_server_visit(struct rw_server *server,
     return server->visit.joined;
 }
 
+void rw_server_begin_visit(struct rw_server *server,
+                           void (*visit)(void *context, const struct rw_client_view *client),
+                           void *context)
+{
+    server->visit.visit = visit;
+    server->visit.context = context;
+    if (server->started)
+        uv_async_send(&server->visit.asked);
+    else
+        uv_sem_post(&server->visit.done);
+}
+
+bool rw_server_end_visit(struct rw_server *server, bool wait, size_t *joined)
+{
+    if (wait)
+        uv_sem_wait(&server->visit.done);
+    else if (uv_sem_trywait(&server->visit.done) != 0)
+        return false;
+    *joined = server->visit.joined;
+    return true;
+}
+
 /* The server's life */
 
 void rw_server_stop_listening(struct rw_server *server)
