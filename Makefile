@@ -2,7 +2,8 @@
 #
 #   make         build/rankwire
 #   make demo    train the example on this machine
-#   make test    every test
+#   make test    every test but the slow ones
+#   make test-slow  those that wait for minutes, with torchrun beside them
 #   make chaos   1,000 launches with a random fault each; CHAOS=--help for more
 #   make wheel   dist/rankwire-*.whl
 #   make bench   speeds, beside the peers'; BENCH=... names some
@@ -17,6 +18,7 @@
 BUILD ?= build
 SETUP ?=
 TESTS ?= tests/e2e
+MARKS ?= not slow
 # Many tests mostly wait, so run more than there are processors.
 JOBS ?= $(shell n=$$(nproc); echo $$((n < 6 ? n + 2 : 8)))
 FUZZ ?= $(notdir $(wildcard tests/fuzz/inputs/*))
@@ -24,7 +26,7 @@ FUZZ_SECONDS ?= 60
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 export PYTHON
 
-.PHONY: all demo wheel test chaos bench fuzz interface lint clean
+.PHONY: all demo wheel test test-slow chaos bench fuzz interface lint clean
 
 all:
 	@scripts/need-packages build
@@ -45,7 +47,11 @@ test: all
 	@test -e $(BUILD)/tests/unit/test_base || meson setup --reconfigure $(BUILD)
 	meson test -C $(BUILD) --print-errorlogs
 	@tools=$$(scripts/need-python tools) && python=$$(scripts/need-python torch) && \
-	RANKWIRE=$(abspath $(BUILD))/rankwire PYTHON=$$python $$tools -m pytest -n $(JOBS) --dist=worksteal $(TESTS)
+	RANKWIRE=$(abspath $(BUILD))/rankwire PYTHON=$$python $$tools -m pytest -n $(JOBS) --dist=worksteal \
+	    -m '$(MARKS)' $(TESTS)
+
+test-slow:
+	@$(MAKE) test MARKS=slow
 
 chaos: all
 	@scripts/need-packages test

@@ -1,5 +1,4 @@
 /* `rankwire run`: all that one host can find out alone, before it meets the others. */
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,28 +11,13 @@
 #include "job/job.h"
 #include "say.h"
 
-/* Were one of them closed, a socket of ours would take its number and get the workers' output. */
-static void open_standard_streams(void)
-{
-    int fd;
-    while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO)
-        continue;
-    if (fd >= 0)
-        close(fd);
-}
-
 /* Two of torchrun's flags are placement options under other names. */
 static bool translate_placement_flags(struct job *job, const struct job_flags *flags,
                                       rw_error *error)
 {
-    static const char *const theirs[] = {"node", "socket", "exclusive", "core-complex", NULL};
-    static const char *const ours[] = {"numa", "socket", "cores", "l3"};
-    rw_request *request = job->placement.request;
-    int mode = -1;
-    request->lenient = true;
-    return option_choice(&flags->numa_binding, theirs, &mode, error) &&
-           (mode < 0 || rw_request_set(request, "bind", ours[mode], error)) &&
-           (!job->config.virtual_local_rank || rw_request_set(request, "mask", "1", error));
+    job->placement.request->lenient = true;
+    return placement_take_torchrun_flags(&job->placement, &flags->numa_binding,
+                                         job->config.virtual_local_rank, error);
 }
 
 static bool read_usage(struct job *job, struct job_flags *flags, char **words,
@@ -155,7 +139,6 @@ static int prepare_and_run(struct job *job, char **words, const struct rw_env *e
 int command_run(char **words, const struct rw_env *env)
 {
     struct job job = {0};
-    open_standard_streams();
     if (*words && strcmp(*words, DEPUTY_FLAG) == 0)
         return deputy_run(env);
     rw_env_copy(&job.env, env);

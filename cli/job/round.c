@@ -93,6 +93,7 @@ bool round_begin(struct round *round, struct rw_address control, rw_error *error
         .backend = job->backend,
         .interface = job->placement.interface,
         .skip_proof = job->placement.no_preflight,
+        .no_tuning = job->placement.request->no_tuning,
         .alone = round->seat.node_count == 1,
         .control = control,
         .env = &job->env,
@@ -165,6 +166,7 @@ bool round_start(struct round *round, const struct master *master, rw_error *err
     rw_env_copy(&shared, &job->env);
     rw_env_export(&shared, &ours);
     rw_env_unset(&shared, RW_SECRET_VARIABLE); /* Scripts and trackers log their environment. */
+    round->store_port = master->port;
     round->oom_before = oom_count_now();
     round->started_at = rw_now();
     round->running = (!round->store || rw_server_start(round->store, error)) &&

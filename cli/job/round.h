@@ -18,6 +18,7 @@ struct round {
     rw_plan *plan;
     struct rw_witness *witness;
     struct rw_server *store; /* only if the seat says to serve one */
+    int store_port;          /* the ranks' MASTER_PORT, once they have started */
     struct output output;
     struct crew crew;
     struct oom_count oom_before;

@@ -16,6 +16,7 @@ struct scene {
     struct rw_server *store; /* the ranks', if this host serves it */
     bool stopping;
     const char *awaited; /* what the launcher waits for, while no ranks run */
+    int link;            /* the socket that the round's messages go to */
 };
 
 enum purpose { NO_INQUIRY, FOR_CALLER, FOR_NOTICE, FOR_TIMEOUT };

@@ -70,7 +70,7 @@ static void observe(struct member *m)
     if (is_gathering(m))
         describe_awaited(m, &awaited);
     struct scene scene = {&m->round, m->round.store, m->ended || m->stop_reason.length > 0,
-                          awaited.data};
+                          awaited.data, m->link.fd};
     if (m->meeting.service && m->round.seat.node_rank == 0 && !m->round.seat.serves_store)
         scene.store = service_server(m->meeting.service);
     observer_advance(&m->observer, &scene);

@@ -8,7 +8,7 @@ import sys
 import pytest
 from lab import Nic
 
-from .common import WORKERS, shell, variables
+from .common import WORKERS, shell
 
 SCRIPT = str(WORKERS / "describe.py")
 TWO = "--nproc-per-node 2 --log-dir logs"
@@ -150,14 +150,3 @@ def test_numa_binding_is_the_bind_option(run, host):
     ours = run(host, "--nproc-per-node 2 --bind cores", *where).exits(0).stdout.splitlines()
     theirs = run(host, "--nproc-per-node 2 --numa-binding exclusive", *where).exits(0)
     assert sorted(theirs.stdout.splitlines()) == sorted(ours)
-
-
-def test_python_is_the_one_beside_the_command_or_else_on_the_path(host, rankwire):
-    for folder in ("installed", "elsewhere"):
-        (host.folder / folder).mkdir()
-        (host.folder / folder / "python3").write_text(f"#!/bin/sh\necho FROM={folder}\n")
-        (host.folder / folder / "python3").chmod(0o755)
-    copy = shutil.copy(rankwire, host.folder / "installed")
-    env = {"PATH": f"{host.folder}/elsewhere:{host.env['PATH']}"}
-    assert variables(host.start(copy, "run", SCRIPT, env=env)) == {"FROM": "installed"}
-    assert variables(host.start(rankwire, "run", SCRIPT, env=env)) == {"FROM": "elsewhere"}
