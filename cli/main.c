@@ -8,6 +8,7 @@
 #include "rankwire.h"
 #include "say.h"
 #include "standard_streams.h"
+#include "status/helper.h"
 
 static const struct command {
     const char *name;
@@ -75,6 +76,8 @@ int main(int argc, char **argv)
         return completion_print_script(argv[2]);
     if (strcmp(argv[1], "--complete") == 0)
         return complete(argv + 2);
+    if (strcmp(argv[1], HELPER_FLAG) == 0)
+        return helper_main(argv + 2);
     for (const struct command *command = commands; command->name; command++)
         if (strcmp(argv[1], command->name) == 0)
             return run_command(command, argv + 2);

@@ -10,7 +10,7 @@
 /* A listener, if there is one. Without an inode if there is no socket at all. */
 static struct tcp_socket find_socket(int port)
 {
-    struct tcp_table table = tcp_table_read();
+    struct tcp_table table = tcp_table_read(0);
     struct tcp_socket found = {0};
     for (size_t i = 0; i < table.count && !found.listening; i++)
         if (table.at[i].port == port)

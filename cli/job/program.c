@@ -37,7 +37,7 @@ static bool search(const char *folders, const char *const *names, char found[PAT
     return false;
 }
 
-static const char *search_path(const struct rw_env *env)
+const char *program_search_path(const struct rw_env *env)
 {
     const char *path = rw_env_get(env, "PATH");
     return path ? path : "/usr/local/bin:/usr/bin:/bin";
@@ -54,7 +54,7 @@ static int find_command(struct program *program, const char *name, const struct 
         rw_error_set_errno(error, "cannot run %s", name);
         return errno == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
     }
-    if (search(search_path(env), (const char *[]){name, NULL}, program->path))
+    if (search(program_search_path(env), (const char *[]){name, NULL}, program->path))
         return 0;
     rw_error_set(error, "cannot run %s: it is not on the PATH%s", name,
                  access(name, F_OK) == 0 ? "; for the one in this folder, put ./ before it" : "");
@@ -69,14 +69,13 @@ static char *to_folder(char *path)
     return path;
 }
 
-bool program_find_tool(const struct program *program, const char *name, const struct rw_env *env,
+bool program_find_tool(const char *program, const char *name, const char *search_path,
                        char path[PATH_MAX])
 {
     const char *names[] = {name, NULL};
     char folder[PATH_MAX];
-    rw_copy_text(folder, sizeof folder, program->path);
-    return (*to_folder(folder) && search(folder, names, path)) ||
-           search(search_path(env), names, path);
+    rw_copy_text(folder, sizeof folder, program);
+    return (*to_folder(folder) && search(folder, names, path)) || search(search_path, names, path);
 }
 
 /* Which Python */
@@ -135,7 +134,8 @@ static int find_python(struct program *program, const struct rw_env *env, rw_err
         return status;
     }
     program->name = program->path;
-    if (find_own_python(program->path) || search(search_path(env), python_names, program->path))
+    if (find_own_python(program->path) ||
+        search(program_search_path(env), python_names, program->path))
         return 0;
     rw_error_set(error, "there is no python3 on the PATH; set PYTHON_EXEC to the one to use");
     return EXIT_NOT_FOUND;

@@ -12,8 +12,11 @@ struct program {
 int program_find(struct program *program, const struct job_config *config, const struct rw_env *env,
                  rw_error *error);
 
-/* Finds another command, beside the program or else on the PATH. */
-bool program_find_tool(const struct program *program, const char *name, const struct rw_env *env,
+/* The PATH, or a shell's default. */
+const char *program_search_path(const struct rw_env *env);
+
+/* Finds another command, beside the program at this path or else in the search path. */
+bool program_find_tool(const char *program, const char *name, const char *search_path,
                        char path[PATH_MAX]);
 
 /* The whole command line of one worker. */

@@ -10,7 +10,7 @@
 #include "base/text.h"
 
 /* The columns of /proc/net/tcp. */
-enum { LOCAL = 1, STATE = 3, USER = 7, INODE = 9, COLUMNS };
+enum { LOCAL = 1, REMOTE, STATE, USER = 7, INODE = 9, COLUMNS };
 
 /* The kernel prints each 32 bits of the address as a number in host byte order. */
 static struct rw_address read_address(const char *hex, int family)
@@ -33,26 +33,28 @@ static bool read_row(char *line, int family, struct tcp_socket *socket)
         if (!(columns[i] = strtok_r(i == 0 ? line : NULL, " ", &rest)))
             return false;
     size_t digits = family == AF_INET ? 8 : 32;
-    if (strcspn(columns[LOCAL], ":") != digits || !columns[LOCAL][digits])
-        return false;
+    for (int end = LOCAL; end <= REMOTE; end++)
+        if (strcspn(columns[end], ":") != digits || !columns[end][digits])
+            return false;
     *socket = (struct tcp_socket){
         .inode = strtoull(columns[INODE], NULL, 10),
         .address = read_address(columns[LOCAL], family),
         .port = (int)strtol(columns[LOCAL] + digits + 1, NULL, 16),
+        .remote_port = (int)strtol(columns[REMOTE] + digits + 1, NULL, 16),
         .listening = strtol(columns[STATE], NULL, 16) == TCP_LISTEN,
         .user = (uid_t)strtoul(columns[USER], NULL, 10),
     };
     return socket->inode != 0; /* Without one it is closed, and only waiting to be forgotten. */
 }
 
-static void read_rows(const char *path, int family, struct rw_buffer *rows)
+static void read_rows(const char *path, int family, int remote_port, struct rw_buffer *rows)
 {
     FILE *file = fopen(path, "re");
     if (!file)
         return;
     struct tcp_socket socket;
     for (char line[512]; fgets(line, sizeof line, file);)
-        if (read_row(line, family, &socket))
+        if (read_row(line, family, &socket) && (!remote_port || socket.remote_port == remote_port))
             rw_buffer_add(rows, &socket, sizeof socket);
     fclose(file);
 }
@@ -63,11 +65,11 @@ static int compare_inodes(const void *left, const void *right)
     return (a->inode > b->inode) - (a->inode < b->inode);
 }
 
-struct tcp_table tcp_table_read(void)
+struct tcp_table tcp_table_read(int remote_port)
 {
     struct rw_buffer rows = {0};
-    read_rows("/proc/net/tcp", AF_INET, &rows);
-    read_rows("/proc/net/tcp6", AF_INET6, &rows);
+    read_rows("/proc/net/tcp", AF_INET, remote_port, &rows);
+    read_rows("/proc/net/tcp6", AF_INET6, remote_port, &rows);
     struct tcp_table table = {(void *)rows.data, rows.length / sizeof *table.at};
     if (table.at)
         qsort(table.at, table.count, sizeof *table.at, compare_inodes);

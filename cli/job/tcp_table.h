@@ -9,7 +9,7 @@
 struct tcp_socket {
     uint64_t inode;
     struct rw_address address; /* of the local end */
-    int port;
+    int port, remote_port;
     bool listening;
     uid_t user;
 };
@@ -19,7 +19,8 @@ struct tcp_table {
     size_t count;
 };
 
-struct tcp_table tcp_table_read(void);
+/* Those that lead to this port, or with 0 all of them. */
+struct tcp_table tcp_table_read(int remote_port);
 const struct tcp_socket *tcp_table_find(const struct tcp_table *table, uint64_t inode);
 void tcp_table_free(struct tcp_table *table);
 

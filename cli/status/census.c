@@ -1,57 +1,32 @@
 #include "status/census.h"
 
-#include <stdlib.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/wait.h>
 
+#include "base/file.h"
 #include "say.h"
+#include "status/inspect.h"
 #include "status/json.h"
-#include "status/stall.h"
 
-/* More would not fit in one message. */
-#define MOST_CLIENTS 16384
+/* Past this the asker has given up. */
+#define SENDING_PATIENCE (20 * RW_SECOND)
 
-/* Below this a process that is not on a processor at the moment counts as sleeping. */
-#define BUSY_PERCENT 10
+/* So that the launcher's loop has a turn in between. */
+#define MOST_PARTS_AT_ONCE 64
 
-static struct vitals *sample(const struct crew *crew, bool with_sockets)
+void census_ask(struct census *census, struct question question)
 {
-    struct vitals *ranks = must(calloc((size_t)crew->count, sizeof *ranks));
-    for (int i = 0; i < crew->count; i++)
-        ranks[i] = (struct vitals){.worker = crew->workers[i].exited ? 0 : crew->workers[i].pid,
-                                   .sockets = with_sockets ? must(json_array()) : NULL};
-    vitals_read(ranks, crew->count);
-    return ranks;
+    if (census->question_count < MOST_ASKERS)
+        census->questions[census->question_count++] = question;
 }
 
-void census_begin(struct census *census, const struct round *round, bool with_stacks)
+bool census_is_wanted(const struct census *census)
 {
-    const struct crew *crew = &round->crew;
-    *census = (struct census){round,
-                              rw_now(),
-                              with_stacks,
-                              sample(crew, false),
-                              must(calloc((size_t)crew->count, sizeof *census->spies)),
-                              NULL};
-    char spy[PATH_MAX];
-    if (with_stacks && !program_find_tool(&round->job->program, "py-spy", &round->job->env, spy))
-        census->no_spy = "py-spy is not installed there: pip install py-spy";
-    for (int i = 0; with_stacks && !census->no_spy && i < crew->count; i++)
-        if (census->before[i].python)
-            spy_start(&census->spies[i], spy, census->before[i].python);
+    return census->state == CENSUS_IDLE && census->question_count > 0;
 }
 
-/* Ranks */
-
-static const char *state_of(const struct vitals *now, int cpu_percent)
-{
-    if (!now->state)
-        return "exited";
-    if (now->state == 'T' || now->state == 't')
-        return "stopped";
-    if (now->state == 'D')
-        return "blocked on disk";
-    return now->state == 'R' || cpu_percent >= BUSY_PERCENT ? "running" : "sleeping";
-}
+/* Looking */
 
 static json_t *exit_status_of(const struct worker *worker)
 {
@@ -61,87 +36,155 @@ static json_t *exit_status_of(const struct worker *worker)
                                                   : EXIT_SIGNAL_BASE + WTERMSIG(worker->status));
 }
 
-static json_t *quiet_time_of(const struct output *output, int local_rank)
+static const char *cpu_list(const rw_rank *rank, const char *field)
 {
-    rw_time last = output_written_at(output, local_rank);
-    return last ? json_integer((rw_now() - last) / RW_SECOND) : json_null();
+    const char *list = rw_rank_text(rank, field);
+    return list && strlen(list) < LONGEST_LINE / 3 ? list : NULL;
 }
 
-static json_t *describe_rank(struct census *census, int i, const struct vitals *now)
+static void describe_ranks(struct lines *answer, const struct round *round)
 {
-    const struct round *round = census->round;
-    const rw_rank *planned = &round->plan->ranks[i];
-    rw_time used = RW_MAX(now->cpu - census->before[i].cpu, 0);
-    int cpu_percent = (int)(100 * used / RW_MAX(rw_now() - census->began, 1));
-    json_t *rank = must(
-        json_pack("{si so si si si ss ss? ss? ss so si so so}", "rank", planned->rank, "host",
-                  json_name(round->job->host_name), "node", round->seat.node_rank, "local_rank", i,
-                  "pid", round->crew.workers[i].pid, "device", planned->device, "cpus",
-                  rw_rank_text(planned, "cpus"), "bound", rw_rank_text(planned, "bound"), "state",
-                  state_of(now, cpu_percent), "exit_status",
-                  exit_status_of(&round->crew.workers[i]), "cpu_percent", cpu_percent,
-                  "quiet_seconds", quiet_time_of(&round->output, i), "sockets", now->sockets));
-    if (census->with_stacks && !census->spies[i].started)
-        json_object_set_new(
-            rank, "stack_error",
-            json_string(census->no_spy ? census->no_spy : "it has no Python process"));
-    spy_finish(&census->spies[i], rank);
-    return rank;
+    int node = round->seat.node_rank;
+    lines_add(answer, "host", "{si so}", "node", node, "name", json_name(round->job->host_name));
+    for (int i = 0; i < round->crew.count; i++) {
+        const rw_rank *rank = &round->plan->ranks[i];
+        const struct worker *worker = &round->crew.workers[i];
+        lines_add(answer, "rank", "{si si si si ss ss? ss? so}", "rank", rank->rank, "node", node,
+                  "local_rank", i, "pid", worker->pid, "device", rank->device, "cpus",
+                  cpu_list(rank, "cpus"), "bound", cpu_list(rank, "bound"), "exit_status",
+                  exit_status_of(worker));
+    }
+    lines_admit_omissions(answer, node);
 }
 
-/* The store */
-
-static void add_client(void *clients, const struct rw_client_view *client)
+static struct memory_file write_input(const struct inspection *head, const struct crew *crew,
+                                      const struct store_snapshot *store)
 {
-    const struct rw_activity *activity = client->activity;
-    if (json_array_size(clients) > MOST_CLIENTS)
-        return;
-    rw_time now = rw_now();
-    json_array_append_new(
-        clients,
-        json_pack("{so so sb sf sf}", "socket",
-                  json_sprintf("%s:%d", rw_address_name(&client->address).text, client->port),
-                  "key", json_name(activity->key), "in_barrier", activity->in_barrier, "joined",
-                  activity->joined_at && stall_may_wait_outside(activity->key)
-                      ? rw_seconds(now - activity->joined_at)
-                      : -1.0,
-                  "waited", client->waiting ? rw_seconds(now - activity->waiting_since) : -1.0));
-}
-
-static json_t *describe_store(struct rw_server *store)
-{
-    json_auto_t *clients = must(json_array());
-    size_t joined = rw_server_visit(store, add_client, clients);
-    if (json_array_size(clients) > MOST_CLIENTS)
-        return json_null();
-    return json_pack("{sI sO}", "joined", (json_int_t)joined, "clients", clients);
-}
-
-json_t *census_finish(struct census *census, struct rw_server *store)
-{
-    const struct crew *crew = &census->round->crew;
-    rw_time elapsed = rw_now() - census->began;
-    bool spying = false;
+    struct memory_file input = memory_file_open(SIZE_MAX);
+    pid_t workers[RW_MAX_LOCAL_RANKS];
     for (int i = 0; i < crew->count; i++)
-        spying |= spy_is_busy(&census->spies[i]);
-    if (elapsed < CENSUS_SAMPLE || (spying && elapsed < CENSUS_STACK_PATIENCE))
-        return NULL;
+        workers[i] = crew->workers[i].exited ? 0 : crew->workers[i].pid;
+    memory_file_add(&input, head, sizeof *head);
+    if (store)
+        memory_file_add(&input, store->records.data, store->records.length);
+    memory_file_add(&input, workers, (size_t)crew->count * sizeof *workers);
+    if (input.failure)
+        rw_close(&input.fd);
+    return input;
+}
 
-    struct vitals *now = sample(crew, true);
-    json_t *ranks = must(json_array());
-    for (int i = 0; i < crew->count; i++)
-        json_array_append_new(ranks, describe_rank(census, i, &now[i]));
-    free(now);
-    census_abandon(census);
-    return must(
-        json_pack("{so so}", "ranks", ranks, "store", store ? describe_store(store) : json_null()));
+static void start_helper(struct census *census, const struct round *round,
+                         const struct store_snapshot *store)
+{
+    struct inspection head = {.node = round->seat.node_rank,
+                              .first_rank = round->seat.first_rank,
+                              .rank_count = round->crew.count,
+                              .store_port = round->store_port,
+                              .logs = round->job->logs,
+                              .attempt = round->seat.restarts,
+                              .room = census->answer.room};
+    for (size_t i = 0; i < census->being_answered; i++)
+        head.with_stacks |= census->questions[i].with_stacks;
+    if (store)
+        head.store = (struct store_summary){store->taken_at, store->joined, store->count,
+                                            store->records.length / sizeof(struct client_record),
+                                            ROOM_FOR_A_HOST};
+    struct memory_file input = write_input(&head, &round->crew, store);
+    const struct helper_task task = {
+        INSPECT_TASK,
+        {round->job->program.path, program_search_path(&round->job->env)},
+        &input,
+        head.room + head.store.room + 4 * LONGEST_LINE,
+        INSPECTION_PATIENCE + (head.with_stacks ? STACK_PATIENCE : 0),
+    };
+    helper_start(&census->helper, &task);
+    rw_close(&input.fd);
+}
+
+void census_begin(struct census *census, const struct round *round,
+                  const struct store_snapshot *store)
+{
+    size_t share = ROOM_FOR_ALL_HOSTS / (size_t)round->seat.node_count;
+    census->state = CENSUS_LOOKING;
+    census->being_answered = census->question_count;
+    census->answer = (struct lines){.room = RW_MIN(share, ROOM_FOR_A_HOST)};
+    describe_ranks(&census->answer, round);
+    start_helper(census, round, store);
+}
+
+static void finish_answer(struct census *census, int node)
+{
+    struct lines *answer = &census->answer;
+    const struct rw_buffer *output = &census->helper.output;
+    const char *end = memrchr(rw_buffer_text(output), '\n', output->length);
+    if (end)
+        rw_buffer_add(&answer->text, output->data, (size_t)(end + 1 - output->data));
+    if (census->helper.failure) {
+        RW_AUTO(rw_buffer_free) struct rw_buffer why = {0};
+        helper_describe_failure(&census->helper, &why);
+        lines_add_unseen(answer, node, "what the ranks are doing, as %s", rw_buffer_text(&why));
+    }
+    answer->room = LONGEST_LINE;
+    lines_add(answer, "end", "{si}", "node", node);
+    helper_clear(&census->helper);
+    census->state = CENSUS_SENDING;
+    census->deadline = rw_now() + SENDING_PATIENCE;
+}
+
+/* Sending */
+
+/* Half of the socket's buffer stays free, for the messages that the job depends on. */
+static bool has_room_for_a_part(int link)
+{
+    int unsent = 0, capacity = 0;
+    ioctl(link, SIOCOUTQ, &unsent);
+    getsockopt(link, SOL_SOCKET, SO_SNDBUF, &capacity, &(socklen_t){sizeof capacity});
+    return unsent == 0 || unsent + (int)LONGEST_LINE <= capacity / 2;
+}
+
+static void drop_first_question(struct census *census)
+{
+    census->sent = 0;
+    census->being_answered--;
+    census->question_count--;
+    memmove(census->questions, census->questions + 1,
+            census->question_count * sizeof *census->questions);
+    if (census->being_answered == 0) {
+        rw_buffer_free(&census->answer.text);
+        census->state = CENSUS_IDLE;
+    }
+}
+
+static void send_part(struct census *census, const struct round *round)
+{
+    const char *rest = rw_buffer_text(&census->answer.text) + census->sent;
+    size_t length = lines_first_part(rest, census->answer.text.length - census->sent);
+    char part[LONGEST_LINE + 1];
+    rw_copy_text(part, length + 1, rest);
+    round->tell(round->owner, (struct message){MESSAGE_ANSWER, round->number, .text = part,
+                                               .question = census->questions[0]});
+    census->sent += length;
+    if (length == 0)
+        drop_first_question(census);
+}
+
+void census_advance(struct census *census, const struct round *round, int link)
+{
+    if (!helper_advance(&census->helper) && census->state == CENSUS_LOOKING)
+        finish_answer(census, round->seat.node_rank);
+    for (int i = 0; i < MOST_PARTS_AT_ONCE && census->state == CENSUS_SENDING; i++) {
+        if (rw_now() >= census->deadline)
+            drop_first_question(census);
+        else if (has_room_for_a_part(link))
+            send_part(census, round);
+        else
+            break;
+    }
 }
 
 void census_abandon(struct census *census)
 {
-    for (int i = 0; census->round && i < census->round->crew.count; i++)
-        spy_finish(&census->spies[i], NULL);
-    free(census->before);
-    free(census->spies);
-    *census = (struct census){0};
+    helper_clear(&census->helper);
+    rw_buffer_free(&census->answer.text);
+    *census = (struct census){.helper = census->helper};
 }

@@ -1,34 +1,42 @@
 /*
- * One host's answer to "what are your ranks doing?", as JSON:
- *
- *     {"ranks": [...], "store": {"joined": N, "clients": [...]}}
- *
- * Each rank lists its sockets, and the host that serves the ranks' store lists the other ends, so
- * that whoever has all the answers can tell which rank waits for what.
+ * A launcher's answers to "what are your ranks doing?" (see lines.h). It writes down what it knows
+ * itself, and leaves /proc, py-spy and the store's clients to a helper. Those who ask while a
+ * census is under way get the next one.
  */
 #pragma once
 
 #include "job/round.h"
-#include "status/stacks.h"
-#include "status/vitals.h"
+#include "status/helper.h"
+#include "status/lines.h"
+#include "status/store_watch.h"
 
-/* CPU use is measured over this long. */
-#define CENSUS_SAMPLE (200 * RW_MS)
-#define CENSUS_STACK_PATIENCE (10 * RW_SECOND)
+#define MOST_ASKERS 16
 
-/* A zeroed one is not under way. */
+/* What one host may answer, about its ranks and again about its store, and what all may. */
+#define ROOM_FOR_A_HOST ((size_t)4 << 20)
+#define ROOM_FOR_ALL_HOSTS ((size_t)64 << 20)
+
+/* A zeroed one is idle. */
 struct census {
-    const struct round *round;
-    rw_time began;
-    bool with_stacks;
-    struct vitals *before;
-    struct spy *spies;
-    const char *no_spy; /* why not, if stacks were wanted */
+    enum { CENSUS_IDLE, CENSUS_LOOKING, CENSUS_SENDING } state;
+    struct question questions[MOST_ASKERS];
+    size_t question_count, being_answered;
+    struct helper helper;
+    struct lines answer;
+    size_t sent; /* to the first of those being answered */
+    rw_time deadline;
 };
 
-void census_begin(struct census *census, const struct round *round, bool with_stacks);
+void census_ask(struct census *census, struct question question);
 
-/* The answer, or NULL if it needs longer. `store` is NULL unless this host serves the ranks'. */
-json_t *census_finish(struct census *census, struct rw_server *store);
+/* Whether it is time for census_begin. */
+bool census_is_wanted(const struct census *census);
+
+/* `store` is NULL unless this host serves the ranks'. */
+void census_begin(struct census *census, const struct round *round,
+                  const struct store_snapshot *store);
+
+/* Call this often unless it is idle. It sends only what `link` can take without waiting. */
+void census_advance(struct census *census, const struct round *round, int link);
 
 void census_abandon(struct census *census);

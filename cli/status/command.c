@@ -3,15 +3,17 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/scoped.h"
 #include "commands.h"
 #include "options.h"
 #include "say.h"
 #include "status/json.h"
+#include "status/report.h"
 #include "status/socket.h"
 #include "status/stall.h"
 
 /* The launcher has deadlines of its own, and may have another caller to finish with first. */
-#define PATIENCE_MS 30000
+#define PATIENCE (30 * RW_SECOND)
 
 struct flags {
     struct option_value stacks, json;
@@ -132,7 +134,7 @@ static void write_status(const json_t *status, bool with_stacks, struct rw_buffe
         rw_buffer_printf(text, "\n");
         stall_describe(stall, ranks, text);
     }
-    stall_describe_silence(json_object_get(status, "silent_nodes"), text);
+    status_describe_gaps(status, text);
     if (text->length > before)
         rw_buffer_printf(text, "\n");
     if (with_stacks)
@@ -142,17 +144,22 @@ static void write_status(const json_t *status, bool with_stacks, struct rw_buffe
 static bool show(const struct launcher_name *launcher, const struct flags *flags)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer answer = {0}, text = {0}, shown = {0};
-    if (!status_ask(launcher, flags->stacks.text ? ASK_WITH_STACKS : ASK_PLAIN, PATIENCE_MS,
+    if (!status_ask(launcher, flags->stacks.text ? ASK_WITH_STACKS : ASK_PLAIN, rw_now() + PATIENCE,
                     &answer)) {
-        say("the launcher with pid %d does not answer: %s.\nIt may be stopped, or just ending.",
+        say("the launcher with pid %d does not answer: %s.\nIt may be stopped, just ending, or at "
+            "one of its limits.",
             launcher->pid, strerror(errno));
         return false;
     }
-    json_auto_t *status = json_loads(rw_buffer_text(&answer), 0, NULL);
-    if (flags->json.text)
-        rw_buffer_printf(&text, "%s\n", rw_buffer_text(&answer));
+    json_auto_t *status = status_compile(rw_buffer_text(&answer));
+    if (!status) /* A launcher of an earlier release sends the finished report. */
+        status = json_loads(rw_buffer_text(&answer), 0, NULL);
+    RW_SCOPED char *json = flags->json.text ? must(json_dumps(status, JSON_INDENT(1))) : NULL;
+    if (json)
+        rw_buffer_printf(&text, "%s\n", json);
     else
         write_status(status, flags->stacks.text, &text);
+    need_memory(!text.failed);
     rw_buffer_add_printable(&shown, text.data, text.length);
     fputs(rw_buffer_text(&shown), stdout);
     return true;

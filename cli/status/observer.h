@@ -2,13 +2,16 @@
  * The part of a launcher that knows what the ranks are doing. It answers censuses, and calls for
  * one when `rankwire status` asks or, on the host that serves the ranks' store, when ranks have
  * waited too long. The coordinator only carries the questions and the answers.
+ *
+ * It never waits, never reads /proc or an answer, and takes a lack of memory or descriptors for one
+ * more thing that could not be seen. The rest is for helpers (helper.h) and the command.
  */
 #pragma once
 
+#include "status/alarm.h"
+#include "status/callers.h"
 #include "status/census.h"
-
-#define MOST_ASKERS 16
-#define MOST_NOTICES 10
+#include "status/inquiry.h"
 
 /* What the observer needs to know of its launcher, at each call. */
 struct scene {
@@ -19,29 +22,14 @@ struct scene {
     int link;            /* the socket that the round's messages go to */
 };
 
-enum purpose { NO_INQUIRY, FOR_CALLER, FOR_NOTICE, FOR_TIMEOUT };
-
 struct observer {
     const struct job *job;
-    int listener, caller;
-    rw_time caller_since;
-
-    /* Asking. */
-    enum purpose purpose;
-    int number;
-    rw_time deadline;
-    json_t *answers; /* by node rank; null until it comes */
-    int unanswered;
-
-    /* Answering. */
+    struct callers callers;
+    struct inquiry inquiry;
     struct census census;
-    struct question questions[MOST_ASKERS];
-    size_t question_count, being_answered;
-
-    /* Watching the store. */
+    struct store_watch store;
     rw_time next_look;
-    uint64_t noticed[MOST_NOTICES]; /* topics, in this round */
-    size_t notice_count;
+    struct alarm alarm;
 };
 
 void observer_open(struct observer *observer, const struct job *job);

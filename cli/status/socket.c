@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -14,8 +13,9 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "status/memory_file.h"
 
-#define LARGEST_ANSWER ((size_t)1 << 30)
+#define REDIAL_PAUSE (50 * RW_MS)
 
 /* Room for one descriptor beside a message. */
 union attachment {
@@ -65,22 +65,18 @@ int status_accept(int listener)
     return fd;
 }
 
-void status_answer(int caller, const char *json)
+void status_answer(int caller, int file, int failure)
 {
-    int file = memfd_create("status", MFD_CLOEXEC);
-    if (file >= 0 && rw_write_all(file, json, strlen(json))) {
-        union attachment attachment = {.space = {0}};
-        attachment.header.cmsg_len = CMSG_LEN(sizeof file);
-        attachment.header.cmsg_level = SOL_SOCKET;
-        attachment.header.cmsg_type = SCM_RIGHTS;
-        memcpy(CMSG_DATA(&attachment.header), &file, sizeof file);
-        struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
-                                 .msg_iovlen = 1,
-                                 .msg_control = &attachment,
-                                 .msg_controllen = sizeof attachment};
-        sendmsg(caller, &message, MSG_NOSIGNAL);
-    }
-    rw_close(&file);
+    union attachment attachment = {.space = {0}};
+    attachment.header.cmsg_len = CMSG_LEN(sizeof file);
+    attachment.header.cmsg_level = SOL_SOCKET;
+    attachment.header.cmsg_type = SCM_RIGHTS;
+    memcpy(CMSG_DATA(&attachment.header), &file, sizeof file);
+    struct msghdr message = {.msg_iov = &(struct iovec){&(uint8_t){(uint8_t)failure}, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &attachment,
+                             .msg_controllen = file >= 0 ? sizeof attachment : 0};
+    sendmsg(caller, &message, MSG_NOSIGNAL);
 }
 
 size_t status_find_launchers(struct launcher_name found[MOST_LAUNCHERS])
@@ -103,35 +99,46 @@ size_t status_find_launchers(struct launcher_name found[MOST_LAUNCHERS])
     return count;
 }
 
-static int receive_file(int fd, int patience_ms)
+static int receive_file(int fd, rw_time deadline)
 {
     union attachment attachment = {.space = {0}};
-    struct msghdr message = {.msg_iov = &(struct iovec){&(char){0}, 1},
+    uint8_t failure = 0;
+    struct msghdr message = {.msg_iov = &(struct iovec){&failure, 1},
                              .msg_iovlen = 1,
                              .msg_control = &attachment,
                              .msg_controllen = sizeof attachment};
     int file = -1;
-    bool answered = poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, patience_ms) > 0;
+    bool answered =
+        poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, rw_poll_timeout(deadline)) > 0;
     if (answered && recvmsg(fd, &message, MSG_CMSG_CLOEXEC) > 0 &&
         attachment.header.cmsg_type == SCM_RIGHTS)
         memcpy(&file, CMSG_DATA(&attachment.header), sizeof file);
     else
-        errno = answered ? ECONNRESET : ETIMEDOUT;
+        errno = !answered ? ETIMEDOUT : failure ? failure : ECONNRESET;
     return file;
 }
 
-bool status_ask(const struct launcher_name *launcher, char question, int patience_ms,
-                struct rw_buffer *json)
+static int ask_once(const struct launcher_name *launcher, char question, rw_time deadline)
 {
     struct sockaddr_un address;
     socklen_t size = address_of(launcher->text, &address);
     int fd = open_socket(), file = -1;
     if (fd >= 0 && connect(fd, (struct sockaddr *)&address, size) == 0 && is_own_user(fd) &&
         send(fd, &question, 1, MSG_NOSIGNAL) == 1)
-        file = receive_file(fd, patience_ms);
-    bool answered =
-        file >= 0 && lseek(file, 0, SEEK_SET) == 0 && rw_read_all(file, LARGEST_ANSWER, json);
-    rw_close(&file);
+        file = receive_file(fd, deadline);
     rw_close(&fd);
+    return file;
+}
+
+bool status_ask(const struct launcher_name *launcher, char question, rw_time deadline,
+                struct rw_buffer *lines)
+{
+    /* Its queue may be full, and it hangs up on a caller that is slow to ask. */
+    int file;
+    while ((file = ask_once(launcher, question, deadline)) < 0 && rw_now() < deadline &&
+           (errno == EAGAIN || errno == ECONNRESET || errno == EPIPE))
+        usleep(REDIAL_PAUSE);
+    bool answered = file >= 0 && memory_file_read(file, lines);
+    rw_close(&file);
     return answered;
 }

@@ -1,20 +1,10 @@
-/* A process's Python stack, by py-spy. */
+/* The ranks' Python stacks, by py-spy. For a helper. */
 #pragma once
 
-#include <jansson.h>
-#include <sys/types.h>
+#include "status/inspect.h"
+#include "status/lines.h"
+#include "status/vitals.h"
 
-#include "base/common.h"
-
-/* A zeroed one was never started. */
-struct spy {
-    pid_t pid; /* 0 once it has ended */
-    bool started;
-    int output;
-};
-
-void spy_start(struct spy *spy, const char *program, pid_t target);
-bool spy_is_busy(struct spy *spy);
-
-/* Ends it if need be. Sets "stack" in `rank`, innermost frame first, or else "stack_error". */
-void spy_finish(struct spy *spy, json_t *rank);
+/* `spy` is the path of py-spy, or NULL if there is none. */
+void stacks_describe(const struct inspection *task, const struct vitals *ranks, const char *spy,
+                     struct lines *lines);

@@ -5,6 +5,7 @@
 
 #include "say.h"
 #include "status/json.h"
+#include "store/activity.h"
 
 #define MOST_RANKS_DESCRIBED 8
 
@@ -15,7 +16,6 @@
  *     /default_pg/0//2//cuda//0                          NCCL, the group named 2
  *     /default_pg/store_based_barrier_key:0:last_worker  with TORCH_DIST_INIT_BARRIER=1
  */
-#define DEFAULT_GROUP "/default_pg/0"
 #define GROUP_BARRIER "store_based_barrier_key:"
 
 struct rw_span stall_topic(const char *key)
@@ -29,7 +29,7 @@ struct rw_span stall_topic(const char *key)
 
 bool stall_is_at_start(const char *key)
 {
-    return rw_span_is(stall_topic(key), DEFAULT_GROUP) || strstr(key, GROUP_BARRIER "0:");
+    return rw_span_is(stall_topic(key), RW_DEFAULT_GROUP) || strstr(key, GROUP_BARRIER "0:");
 }
 
 static bool is_for_a_group(const char *key)
@@ -53,17 +53,23 @@ static bool same_topic(const char *a, const char *b)
     return x.length == y.length && memcmp(x.start, y.start, x.length) == 0;
 }
 
+void stall_name_wait(const char *key, bool in_barrier, struct rw_buffer *text)
+{
+    if (stall_is_at_start(key))
+        rw_buffer_printf(text, "init_process_group");
+    else if (is_for_a_group(key))
+        rw_buffer_printf(text, "a new group");
+    else
+        rw_buffer_printf(text, "%s '%s'",
+                         in_barrier ? "the store barrier" : "a wait for the store key",
+                         key + (key[0] == '/'));
+}
+
 static json_t *name_of_wait(const json_t *client)
 {
-    const char *key = text_at(client, "key");
-    if (stall_is_at_start(key))
-        return json_string("init_process_group");
-    if (is_for_a_group(key))
-        return json_string("a new group");
-    return json_sprintf("%s '%s'",
-                        is_true_at(client, "in_barrier") ? "the store barrier"
-                                                         : "a wait for the store key",
-                        key + (key[0] == '/'));
+    RW_AUTO(rw_buffer_free) struct rw_buffer name = {0};
+    stall_name_wait(text_at(client, "key"), is_true_at(client, "in_barrier"), &name);
+    return json_string(rw_buffer_text(&name));
 }
 
 /* Matching */
@@ -112,8 +118,10 @@ static json_t *index_by_socket(const json_t *store)
 static void annotate(json_t *rank, const json_t *client, bool store_is_known)
 {
     bool waits = is_waiting(client);
+    bool is_known = client || (store_is_known && is_true_at(rank, "traced"));
     json_object_del(rank, "sockets");
-    json_object_set_new(rank, "in_store", store_is_known ? json_boolean(client) : json_null());
+    json_object_del(rank, "traced");
+    json_object_set_new(rank, "in_store", is_known ? json_boolean(client) : json_null());
     json_object_set_new(rank, "waits_in", waits ? name_of_wait(client) : json_null());
     json_object_set_new(rank, "waited_seconds",
                         waits ? json_integer((json_int_t)number_at(client, "waited"))
@@ -167,17 +175,18 @@ json_t *stall_find(json_t *ranks, const json_t *store, int world_size)
 {
     json_auto_t *unmatched = index_by_socket(store);
     const json_t **clients = must(calloc(json_array_size(ranks) + 1, sizeof(json_t *)));
+    json_int_t untraced = integer_at(store, "untraced");
     json_t *rank;
     size_t i;
     json_array_foreach(ranks, i, rank) {
         clients[i] = take_client(rank, unmatched);
-        annotate(rank, clients[i], json_is_object(store));
+        annotate(rank, clients[i], json_is_object(store) && untraced == 0);
     }
     json_t *stall = find_among(ranks, clients, integer_at(store, "joined") >= world_size);
     /* Address translation hides whose a connection is, and its rank then looks missing. */
     if (json_is_object(stall))
         json_object_set_new(stall, "unmatched_connections",
-                            json_integer((json_int_t)json_object_size(unmatched)));
+                            json_integer((json_int_t)json_object_size(unmatched) + untraced));
     free(clients);
     return stall;
 }
@@ -242,14 +251,4 @@ void stall_describe(const json_t *stall, const json_t *ranks, struct rw_buffer *
                          "\nSome of these may be there after all: %d of the store's connections "
                          "could not be traced to a rank.",
                          integer_at(stall, "unmatched_connections"));
-}
-
-void stall_describe_silence(const json_t *nodes, struct rw_buffer *text)
-{
-    struct rw_ranges silent = ranges_of(nodes);
-    if (silent.count == 0)
-        return;
-    rw_buffer_printf(text, "\nNo answer from ");
-    rw_ranges_write(&silent, "node rank", text);
-    rw_buffer_printf(text, ", so the ranks there are not shown.");
 }

@@ -21,8 +21,11 @@ bool stall_is_meeting(const char *key, bool in_barrier);
  * ranks take an id from it and then do so; Gloo's have met once they have read their keys. */
 bool stall_may_wait_outside(const char *key);
 
+/* "init_process_group", "the store barrier 'epoch'" */
+void stall_name_wait(const char *key, bool in_barrier, struct rw_buffer *text);
+
 /*
- * Matches the store's clients with the ranks' sockets, which it removes, and gives each rank
+ * Matches the store's clients with the ranks' "sockets", which it removes, and gives each rank
  * "in_store", "waits_in" and "waited_seconds". Returns the oldest meeting, else the oldest
  * wait, else JSON null:
  *
@@ -32,8 +35,5 @@ bool stall_may_wait_outside(const char *key);
 json_t *stall_find(json_t *ranks, const json_t *store, int world_size);
 
 void stall_describe(const json_t *stall, const json_t *ranks, struct rw_buffer *text);
-
-/* Adds a line on the hosts that gave no answer, if there are any. */
-void stall_describe_silence(const json_t *nodes, struct rw_buffer *text);
 
 struct rw_ranges ranges_of(const json_t *numbers);

@@ -1,17 +1,17 @@
 #include "status/vitals.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "base/text.h"
-#include "job/tcp_table.h"
+#include "base/scoped.h"
+#include "say.h"
+#include "status/readers.h"
 
 /* The fields of /proc/PID/stat, counted from the one after the name. */
-enum { STATE, SESSION = 3, USER_TIME = 11, SYSTEM_TIME, START_TIME = 19, FIELDS };
+enum { STATE, USER_TIME = 11, SYSTEM_TIME, START_TIME = 19, FIELDS };
 
 struct process {
     pid_t pid;
@@ -50,18 +50,6 @@ static int weight_of(char state)
     return at ? (int)(at - rising) + 1 : 0;
 }
 
-static void add_sockets(pid_t pid, const struct tcp_table *table, json_t *sockets)
-{
-    struct socket_walk walk = socket_walk_begin(pid);
-    for (uint64_t inode; (inode = socket_walk_next(&walk));) {
-        const struct tcp_socket *socket = tcp_table_find(table, inode);
-        if (socket && !socket->listening)
-            json_array_append_new(
-                sockets,
-                json_sprintf("%s:%d", rw_address_name(&socket->address).text, socket->port));
-    }
-}
-
 static void add_process(struct vitals *rank, const struct process *process, int64_t *python_start)
 {
     int64_t ticks = process->fields[USER_TIME] + process->fields[SYSTEM_TIME];
@@ -75,27 +63,41 @@ static void add_process(struct vitals *rank, const struct process *process, int6
     }
 }
 
-void vitals_read(struct vitals *ranks, int count)
+struct sampling {
+    const struct processes *processes;
+    const struct vitals *earlier;
+    struct vitals ranks[];
+};
+
+static void read_rank(void *context, int rank)
 {
-    int64_t *python_starts = calloc((size_t)count, sizeof *python_starts);
-    DIR *processes = python_starts ? opendir("/proc") : NULL;
-    struct tcp_table table = ranks[0].sockets ? tcp_table_read() : (struct tcp_table){0};
+    struct sampling *sampling = context;
+    if (sampling->earlier && !sampling->earlier[rank].read_at)
+        return;
+    size_t count;
+    const pid_t *pids = processes_of(sampling->processes, rank, &count);
     struct process process;
-    int64_t pid;
-    for (struct dirent *entry; processes && (entry = readdir(processes));) {
-        if (!rw_parse_integer(entry->d_name, 1, INT32_MAX, &pid) ||
-            !read_process((pid_t)pid, &process))
-            continue;
-        for (int i = 0; i < count; i++) {
-            if (!ranks[i].worker || ranks[i].worker != process.fields[SESSION])
-                continue;
-            add_process(&ranks[i], &process, &python_starts[i]);
-            if (ranks[i].sockets)
-                add_sockets(process.pid, &table, ranks[i].sockets);
-        }
-    }
-    if (processes)
-        closedir(processes);
-    tcp_table_free(&table);
-    free(python_starts);
+    int64_t python_start = 0;
+    for (size_t i = 0; i < count; i++)
+        if (read_process(pids[i], &process))
+            add_process(&sampling->ranks[rank], &process, &python_start);
+        else if (i == 0 && getsid(pids[i]) >= 0)
+            return; /* The worker is hidden from us, and has not exited. */
+    sampling->ranks[rank].read_at = rw_now();
+}
+
+const struct vitals *vitals_read(const struct processes *processes, const struct vitals *earlier,
+                                 rw_time deadline)
+{
+    size_t count = (size_t)processes->rank_count;
+    struct sampling *sampling = must(calloc(1, sizeof *sampling + count * sizeof(struct vitals)));
+    sampling->processes = processes;
+    sampling->earlier = earlier;
+    RW_SCOPED bool *done = readers_run(processes->rank_count, read_rank, sampling, deadline);
+    /* A copy, as a thread that is late may yet write to the original. */
+    struct vitals *ranks = must(calloc(count, sizeof *ranks));
+    for (size_t i = 0; i < count; i++)
+        if (done[i])
+            ranks[i] = sampling->ranks[i];
+    return ranks;
 }

@@ -2,27 +2,67 @@
 
 #include <string.h>
 
-static struct rw_span fitted(const struct rw_activity *activity, struct rw_span key)
+/* The keys of rankwire.init() (python/rankwire/_roll.py), for a world of N ranks:
+ *
+ *     /rankwire-groups-of-N/waiting          a rank adds 1 when it comes, and -1 when it goes on
+ *     /rankwire-groups-of-N/SHEET/group/...  what PyTorch otherwise keeps in /default_pg/... */
+#define INIT_KEYS "/rankwire-groups-of-"
+#define INIT_WAITING "/waiting"
+#define INIT_GROUP "/group/"
+
+/* Where `part` is in one of those keys, or NULL. */
+static const char *find_in_init_key(struct rw_span key, const char *part)
 {
-    return (struct rw_span){key.start, RW_MIN(key.length, sizeof activity->key - 1)};
+    if (key.length < strlen(INIT_KEYS) || memcmp(key.start, INIT_KEYS, strlen(INIT_KEYS)) != 0)
+        return NULL;
+    return memmem(key.start, key.length, part, strlen(part));
 }
 
-static void remember(struct rw_activity *activity, struct rw_span key)
+/* As it would be without init(). Returns whether it is another than the last. */
+static bool remember(struct rw_activity *activity, struct rw_span key)
 {
-    key = fitted(activity, key);
-    memcpy(activity->key, key.start, key.length);
-    activity->key[key.length] = '\0';
+    char plain[sizeof activity->key];
+    size_t length = 0;
+    const char *group = find_in_init_key(key, INIT_GROUP);
+    if (group) {
+        const char *rest = group + strlen(INIT_GROUP);
+        key = (struct rw_span){rest, (size_t)(key.start + key.length - rest)};
+        length = (size_t)(stpcpy(plain, RW_DEFAULT_STORE) - plain);
+    }
+    size_t fitting = RW_MIN(key.length, sizeof plain - 1 - length);
+    memcpy(plain + length, key.start, fitting);
+    length += fitting;
+    plain[length++] = '\0';
+    bool is_new = memcmp(activity->key, plain, length) != 0;
+    memcpy(activity->key, plain, length);
+    return is_new;
+}
+
+/* Whether the request is part of init()'s roll call, which is one wait however it polls. */
+static bool note_roll_call(struct rw_activity *activity, const struct rw_store_request *request,
+                           rw_time now)
+{
+    bool is_mark = request->opcode == RW_STORE_ADD &&
+                   find_in_init_key(request->key, INIT_WAITING) &&
+                   !find_in_init_key(request->key, INIT_GROUP);
+    if (is_mark) {
+        bool comes = request->number > 0;
+        *activity = (struct rw_activity){activity->joined_at, comes ? now : 0,
+                                         .in_roll_call = comes, .key = RW_DEFAULT_GROUP};
+    }
+    return is_mark || activity->in_roll_call;
 }
 
 bool rw_activity_note(struct rw_activity *activity, const struct rw_store_request *request,
                       struct rw_span awaited, rw_time now)
 {
+    if (note_roll_call(activity, request, now))
+        return false;
     if (awaited.start) {
         /* PyTorch's barrier waits ten seconds at a time, and reads its counter in between. */
-        if (!activity->waiting_since || !rw_span_is(fitted(activity, awaited), activity->key))
+        if (remember(activity, awaited) || !activity->waiting_since)
             activity->waiting_since = now;
         activity->in_barrier = request->opcode == RW_STORE_BARRIER;
-        remember(activity, awaited);
         return false;
     }
     bool is_add = request->opcode == RW_STORE_ADD;

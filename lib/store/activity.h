@@ -4,12 +4,17 @@
 #include "base/clock.h"
 #include "store/protocol.h"
 
+/* What the keys of PyTorch's groups begin with, and those of its default group. */
+#define RW_DEFAULT_STORE "/default_pg/"
+#define RW_DEFAULT_GROUP RW_DEFAULT_STORE "0"
+
 /* A zeroed one has done nothing. */
 struct rw_activity {
     rw_time joined_at;     /* when it counted itself in, as init_process_group does; or 0 */
     rw_time waiting_since; /* 0 if its last wait is over */
     bool in_barrier;
-    char key[120]; /* the last that it wrote, read or waited for; cut to fit */
+    bool in_roll_call; /* of rankwire.init(), which polls: a wait, though the store holds none */
+    char key[120];     /* the last that it wrote, read or waited for; cut to fit */
 };
 
 /* Call this after each request. `awaited` is a key that the client now waits for, if any. Returns

@@ -1,11 +1,12 @@
 /* The JSON that hosts send inside their messages: doctor's dossiers and the answers to `status`.
- * The input has a line for each host. */
+ * A dossier is one line of the input, and the answers are all of them. */
 #include "puppet.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "doctor/checkup.h"
+#include "status/report.h"
 #include "status/stall.h"
 
 enum { HOSTS = 3 };
@@ -52,25 +53,27 @@ static void read_as_dossiers(const char *const *lines)
     json_decref(checkup.report);
 }
 
-static void read_as_answer(const char *line)
+static void read_as_answers(const char *lines)
 {
-    RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
-    json_auto_t *answer = json_loads(line, 0, NULL), *ranks = json_array();
-    json_array_extend(ranks, json_object_get(answer, "ranks"));
-    json_auto_t *stall = stall_find(ranks, json_object_get(answer, "store"), HOSTS);
+    RW_AUTO(rw_buffer_free) struct rw_buffer all = {0}, text = {0};
+    rw_buffer_printf(&all, "{\"job\":{\"node_count\":%d,\"world_size\":%d}}\n%s", HOSTS, HOSTS,
+                     lines);
+    json_auto_t *status = status_compile(rw_buffer_text(&all));
+    const json_t *stall = json_object_get(status, "stall");
     if (json_is_object(stall))
-        stall_describe(stall, ranks, &text);
+        stall_describe(stall, json_object_get(status, "ranks"), &text);
     check(json_is_null(stall) || text.length > 0);
+    status_describe_gaps(status, &text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     char *text = text_of(data, size), *rest = text;
+    read_as_answers(text);
     const char *lines[HOSTS] = {strsep(&rest, "\n")};
     for (int i = 1; i < HOSTS; i++)
         lines[i] = rest ? strsep(&rest, "\n") : lines[0];
     read_as_dossiers(lines);
-    read_as_answer(lines[0]);
     free(text);
     return 0;
 }

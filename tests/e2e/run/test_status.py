@@ -105,7 +105,9 @@ def test_a_smaller_group_and_a_listening_thread_neither_end_the_job_nor_hide_a_s
 
 def test_states_cpu_and_silence(run, host, status):
     work = "case $RANK in 0) sh -c 'while :; do :; done';; 1) kill -STOP $$;; 2) exit;; esac"
-    launcher = run(host, "--nproc-per-node 4", *shell(f"{work}; echo hello >&2; exec sleep 600"))
+    launcher = run(
+        host, "--nproc-per-node 4 --tee 2", *shell(f"{work}; echo hello >&2; exec sleep 600")
+    )
     launcher.prints("hello")
     wanted = ["running", "stopped", "exited", "sleeping"]
     eventually(lambda: [rank["state"] for rank in ranks_of(status, host)] == wanted, wanted)

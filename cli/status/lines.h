@@ -1,0 +1,44 @@
+/*
+ * What hosts answer to "what are your ranks doing?": lines of JSON, each short and whole in itself.
+ * Launchers pass them on unread, and whatever arrives of an answer can be used.
+ *
+ *     {"job": {"run_id", "pid", "node_count", ...}}  first, from the launcher that asks
+ *     {"host": {"node", "name"}}                     begins a host's answer
+ *     {"rank": {"rank", "node", "pid", ...}}         what its launcher knows
+ *     {"more": {"rank", "state", ...}}               further fields; "traced" ends its sockets
+ *     {"sockets": {"rank", "address", "ports"}}      its ends of connections to the store
+ *     {"frame": {"rank", "text"}}                    of its stack, innermost first
+ *     {"same_stack": {"rank", "as"}}
+ *     {"clients": {"address", "key", "in_barrier", "each": [[port, waited, joined], ...]}}
+ *     {"store": {"joined", "untraced"}}              after the last of its clients
+ *     {"unseen": {"node", "what"}}
+ *     {"end": {"node"}}
+ *
+ * A client's times are in milliseconds, or -1. report.h puts the lines together.
+ */
+#pragma once
+
+#include "base/buffer.h"
+
+#define LONGEST_LINE ((size_t)4 << 10)
+
+/* So many ports or clients fit in a line. */
+#define MOST_IN_A_LINE 64
+
+struct lines {
+    struct rw_buffer text;
+    size_t room;   /* how many more bytes may be added */
+    bool left_out; /* a line, for want of room or memory */
+};
+
+/* Adds {kind: value}, the value being what json_pack makes of the rest. */
+void lines_add(struct lines *lines, const char *kind, const char *format, ...);
+
+/* Says what could not be seen. There is always room for that. */
+void lines_add_unseen(struct lines *lines, int node, const char *format, ...) RW_PRINTF(3, 4);
+
+/* Adds a line on those that were left out, if any were. */
+void lines_admit_omissions(struct lines *lines, int node);
+
+/* The length of as many whole lines as make up LONGEST_LINE at most. */
+size_t lines_first_part(const char *text, size_t length);
