@@ -36,8 +36,8 @@ static struct part *enter_domain(struct part *parent, const rw_machine *machine,
     int position = (int)(domain - machine->domains[level]);
     struct part *part = child_of(parent, level == RW_SOCKET ? PART_SOCKET : PART_NUMA, position);
     if (part->lines.count == 0) {
-        rw_strings_add(&part->lines, "%s %d", level == RW_SOCKET ? "Socket" : "NUMA",
-                       domain->id == RW_UNKNOWN ? position : domain->id);
+        rw_strings_add(&part->lines, domain->id == RW_UNKNOWN ? "%s" : "%s %d",
+                       level == RW_SOCKET ? "Socket" : "NUMA", domain->id);
         add_cpus(part, "CPUs", &domain->cpus);
     }
     return part;

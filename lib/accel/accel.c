@@ -1,5 +1,6 @@
 #include "accel/accel.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -47,7 +48,7 @@ static bool see(struct rw_view *view, const rw_machine *machine, enum rw_vendor 
     view->unmasked = view->count;
     /* Schedulers set every vendor's mask, so one for absent hardware is none of our business. */
     return (view->count == 0 || view->accel->see(view, machine, env, error)) &&
-           (!view->steps.failed || rw_fail_memory(error));
+           (!(view->steps.failed || view->ignored.failed) || rw_fail_memory(error));
 }
 
 bool rw_view_unmasked(struct rw_view *view, const rw_machine *machine, enum rw_vendor vendor,
@@ -88,6 +89,7 @@ void rw_view_free(struct rw_view *view)
 {
     free(view->units);
     rw_strings_free(&view->steps);
+    rw_strings_free(&view->ignored);
     *view = (struct rw_view){0};
 }
 
@@ -101,13 +103,46 @@ bool rw_view_keep(struct rw_view *view, size_t at, size_t *kept)
     return true;
 }
 
+enum { MAX_SHOWN = 400, MAX_PART_SHOWN = 100, MAX_IGNORED = 8 };
+
+static const char *ellipsis(size_t length, size_t shown)
+{
+    return length > shown ? "..." : "";
+}
+
 void rw_view_step(struct rw_view *view, size_t kept, const char *variable, const char *value)
 {
-    enum { SHOWN = 400 };
-    rw_strings_add(&view->steps, "%s=%.*s%s leaves %zu of %zu", variable, SHOWN,
-                   *value ? value : "''", strlen(value) > SHOWN ? "..." : "", kept, view->count);
+    rw_strings_add(&view->steps, "%s=%.*s%s leaves %zu of %zu", variable, MAX_SHOWN,
+                   *value ? value : "''", ellipsis(strlen(value), MAX_SHOWN), kept, view->count);
     view->on_purpose |= kept == 0 && (!*value || strcmp(value, "-1") == 0);
     view->count = kept;
+}
+
+/* Lists of CPUs and hosts take ranges, so people write them here too. A UUID's dashes are none. */
+static bool has_range(const char *mask, struct rw_span part)
+{
+    const char *dash = memchr(part.start, '-', part.length);
+    return dash && dash > mask && isdigit((unsigned char)dash[-1]) &&
+           isdigit((unsigned char)dash[1]);
+}
+
+void rw_view_ignore(struct rw_view *view, const char *variable, const char *mask,
+                    struct rw_span part, const char *why)
+{
+    if (view->ignored.count == MAX_IGNORED || part.length == 0 ||
+        strspn(part.start, ", \t\r\n") >= part.length)
+        return;
+    rw_strings_add(&view->ignored, "in %s=%.*s%s, '%.*s%s' is ignored: %s%s", variable, MAX_SHOWN,
+                   mask, ellipsis(strlen(mask), MAX_SHOWN),
+                   (int)RW_MIN(part.length, MAX_PART_SHOWN), part.start,
+                   ellipsis(part.length, MAX_PART_SHOWN), why,
+                   has_range(mask, part) ? "; write a range out, as in 0,1,2,3" : "");
+}
+
+void rw_view_ignore_rest(struct rw_view *view, const char *variable, const char *mask,
+                         struct rw_span entry, const char *why)
+{
+    rw_view_ignore(view, variable, mask, (struct rw_span){entry.start, strlen(entry.start)}, why);
 }
 
 void rw_view_renumber(struct rw_view *view)

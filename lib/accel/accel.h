@@ -22,8 +22,9 @@ struct rw_view {
     bool on_purpose; /* whether a mask asks for no device at all */
     bool is_whole;   /* whether the masks hide nothing, not even a tile */
     bool order_guessed;
-    const char *hint;        /* a likely reason for there being too few, or NULL */
-    struct rw_strings steps; /* what the machine has, and what each variable left */
+    const char *hint;          /* a likely reason for there being too few, or NULL */
+    struct rw_strings steps;   /* what the machine has, and what each variable left */
+    struct rw_strings ignored; /* a warning for each part of a mask that has no effect */
 };
 
 struct rw_accel {
@@ -61,6 +62,19 @@ bool rw_view_keep(struct rw_view *view, size_t at, size_t *kept);
 
 /* Drops the units after the first `kept`, and notes what the variable did. */
 void rw_view_step(struct rw_view *view, size_t kept, const char *variable, const char *value);
+
+/* Notes that the runtime ignores a part of `mask`, unless that is only commas and blanks. */
+void rw_view_ignore(struct rw_view *view, const char *variable, const char *mask,
+                    struct rw_span part, const char *why);
+
+/* As above, for all of a list from `entry` on. */
+void rw_view_ignore_rest(struct rw_view *view, const char *variable, const char *mask,
+                         struct rw_span entry, const char *why);
+
+/* Reasons that several vendors share. */
+#define RW_AFTER_NUMBER "only the number at the start of an entry counts"
+#define RW_ENDS_LIST "the list ends at the first entry that names no device"
+#define RW_NAMES_NOTHING "it names no device"
 
 /* Numbers the units by position, and makes those numbers their entries. */
 void rw_view_renumber(struct rw_view *view);

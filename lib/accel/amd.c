@@ -30,6 +30,35 @@ static void find_address(const struct rw_discovery *discovery, const char *prope
                  location >> 8 & 0xff, location >> 3 & 0x1f);
 }
 
+/* A card's partitions share its unique_id and address, and a cgroup may hide any of them. So the
+ * number must come from the kernel, which puts it over the function in the location. */
+static int find_partition(const struct rw_discovery *discovery, const char *properties,
+                          const char *address)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer buffer = {0};
+    unsigned long function = strtoul(strchr(address, '.') + 1, NULL, 16);
+    int number = (int)(property(properties, "location_id") & 7 & ~function);
+    const char *mode = rw_sysfs_read(discovery, &buffer,
+                                     "/sys/bus/pci/devices/%s/current_compute_partition", address);
+    bool is_split = strlen(mode) == strlen("CPX") && strcmp(mode, "SPX") != 0;
+    return number > 0 || is_split ? number : RW_UNKNOWN;
+}
+
+/* The driver tells that only to an ioctl, so the architecture must. MI300A is an APU too, but is
+ * what its machines compute on. */
+static bool is_integrated(const char *properties)
+{
+    static const unsigned apus[] = {90002, 90009, 90012, 100103, 100303, 100305, 100306, 110003};
+    enum { GFX_94X = 904, GFX_115X = 1105 };
+    unsigned long long target = property(properties, "gfx_target_version");
+    for (size_t i = 0; i < RW_COUNT(apus); i++)
+        if (target == apus[i])
+            return true;
+    /* Older kernels make one node of an APU's CPU and GPU. */
+    return target / 100 == GFX_115X ||
+           (property(properties, "cpu_cores_count") > 0 && target / 100 != GFX_94X);
+}
+
 static bool add_node(const struct rw_discovery *discovery, const char *node, int *index)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer buffer = {0};
@@ -43,6 +72,8 @@ static bool add_node(const struct rw_discovery *discovery, const char *node, int
     struct rw_device *device = rw_sysfs_add_device(discovery, RW_AMD, address);
     if (!device)
         return false;
+    device->partition = find_partition(discovery, properties, address);
+    device->integrated |= is_integrated(properties);
     if (property(properties, "unique_id"))
         snprintf(device->uuid, sizeof device->uuid, "GPU-%016llx",
                  property(properties, "unique_id"));
@@ -57,15 +88,19 @@ static bool add_node(const struct rw_discovery *discovery, const char *node, int
     return true;
 }
 
+/* Numbers those that the location left out: a card's first, and all under a kernel that gives its
+ * partitions one location. */
 static void number_partitions(struct rw_device *devices, size_t count)
 {
     for (size_t i = 1; i < count; i++) {
-        for (size_t j = i; j-- > 0 && devices[i].partition == RW_UNKNOWN;) {
-            if (strcmp(devices[i].site.pci, devices[j].site.pci) == 0) {
-                devices[j].partition = RW_MAX(devices[j].partition, 0);
-                devices[i].partition = devices[j].partition + 1;
-            }
-        }
+        size_t before = i - 1;
+        while (before > 0 && strcmp(devices[i].site.pci, devices[before].site.pci) != 0)
+            before--;
+        if (strcmp(devices[i].site.pci, devices[before].site.pci) != 0)
+            continue;
+        devices[before].partition = RW_MAX(devices[before].partition, 0);
+        if (devices[i].partition <= 0)
+            devices[i].partition = devices[before].partition + 1;
     }
 }
 
@@ -125,8 +160,17 @@ static void apply_mask(struct rw_view *view, const char *variable, const char *m
     struct rw_span entry;
     for (const char *rest = mask; rw_next_field(&rest, ',', &entry);) {
         size_t at = is_rocr ? find_for_rocr(view, rw_span_trim(entry)) : find_for_hip(view, entry);
-        if (at == view->count || (!rw_view_keep(view, at, &kept) && is_rocr))
+        if (at == view->count) {
+            rw_view_ignore_rest(view, variable, mask, entry, RW_ENDS_LIST);
             break;
+        }
+        if (rw_view_keep(view, at, &kept))
+            continue;
+        if (is_rocr) {
+            rw_view_ignore_rest(view, variable, mask, entry, "the list ends at a repeated device");
+            break;
+        }
+        rw_view_ignore(view, variable, mask, entry, "it repeats a device");
     }
     rw_view_step(view, kept, variable, mask);
 }
@@ -143,6 +187,10 @@ static bool see(struct rw_view *view, const rw_machine *machine, const struct rw
     size_t between = view->count;
     if (second)
         apply_mask(view, variable, second);
+    const char *cudas = rw_env_get(env, CUDA);
+    if (second && cudas && strcmp(second, cudas) != 0)
+        rw_view_ignore(view, CUDA, cudas, (struct rw_span){cudas, strlen(cudas)},
+                       HIP " is set, and takes its place");
     if (first && view->count < between)
         view->hint = "The second mask counts from 0 within what " ROCR " left; set only one.";
     return true;

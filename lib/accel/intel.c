@@ -109,51 +109,78 @@ static void split_into_tiles(struct rw_view *view)
     view->count = total;
 }
 
-/* "N" or "N.M", in C's syntax. The driver ignores what follows a number. */
-static bool parse_entry(struct rw_span entry, long *number, long *tile)
+struct entry {
+    long number, tile;
+    struct rw_span suffix; /* what follows the last number, which the driver ignores */
+};
+
+/* "N" or "N.M", in C's syntax. */
+static bool parse_entry(struct rw_span text, struct entry *entry)
 {
     char *end;
-    *number = strtol(entry.start, &end, 0);
-    *tile = RW_UNKNOWN;
-    const char *dot = memchr(entry.start, '.', entry.length);
-    if (end == entry.start || !dot)
-        return end > entry.start;
-    *tile = strtol(dot + 1, &end, 0);
-    return end > dot + 1 && *tile >= 0;
+    const char *dot = memchr(text.start, '.', text.length);
+    *entry = (struct entry){strtol(text.start, &end, 0), RW_UNKNOWN, {0}};
+    if (end == text.start)
+        return false;
+    if (dot && ((entry->tile = strtol(dot + 1, &end, 0)) < 0 || end == dot + 1))
+        return false;
+    entry->suffix = (struct rw_span){end, (size_t)(text.start + text.length - end)};
+    return true;
 }
 
-/* The tiles of a unit that a mask names, as bits. */
-static bool named_tiles(const struct rw_unit *unit, const char *mask, bool flat, unsigned *tiles,
-                        rw_error *error)
+/* The tiles of a unit that an entry names, as bits. */
+static unsigned tiles_in(const struct entry *entry, const struct rw_unit *unit, bool flat)
 {
-    struct rw_span entry;
-    *tiles = 0;
-    for (const char *rest = mask; rw_next_field(&rest, ',', &entry);) {
-        long number, tile;
-        if (entry.length == 0)
+    if (entry->number != unit->number)
+        return 0;
+    if (entry->tile == RW_UNKNOWN)
+        return ~0U;
+    return !flat && entry->tile < unit->device->tiles ? 1U << entry->tile : 0;
+}
+
+static bool check_mask(struct rw_view *view, const char *mask, bool flat, rw_error *error)
+{
+    struct rw_span text;
+    struct entry entry;
+    for (const char *rest = mask; rw_next_field(&rest, ',', &text);) {
+        if (text.length == 0)
             continue;
-        if (!parse_entry(entry, &number, &tile))
+        if (!parse_entry(text, &entry))
             return rw_fail(error,
                            MASK " has the entry '%.*s', on which Intel's driver fails.\n"
                                 "It takes numbers, such as 0,1 or 0.0,0.1.",
-                           (int)RW_MIN(entry.length, 80), entry.start);
-        if (number == unit->number && tile == RW_UNKNOWN)
-            *tiles = ~0U;
-        else if (number == unit->number && !flat && tile < unit->device->tiles)
-            *tiles |= 1U << tile;
+                           (int)RW_MIN(text.length, 80), text.start);
+        size_t at = rw_view_find(view, entry.number);
+        if (at < view->count && tiles_in(&entry, &view->units[at], flat))
+            rw_view_ignore(view, MASK, mask, entry.suffix, RW_AFTER_NUMBER);
+        else if (flat && entry.tile != RW_UNKNOWN)
+            rw_view_ignore(view, MASK, mask, text, "that form needs " HIERARCHY "=COMPOSITE");
+        else
+            rw_view_ignore(view, MASK, mask, text, RW_NAMES_NOTHING);
     }
     return true;
+}
+
+static unsigned named_tiles(const struct rw_unit *unit, const char *mask, bool flat)
+{
+    unsigned tiles = 0;
+    struct rw_span text;
+    struct entry entry;
+    for (const char *rest = mask; rw_next_field(&rest, ',', &text);)
+        if (parse_entry(text, &entry))
+            tiles |= tiles_in(&entry, unit, flat);
+    return tiles;
 }
 
 /* The order of the entries does not matter, and one that names nothing is skipped. */
 static bool apply_mask(struct rw_view *view, const char *mask, bool flat, rw_error *error)
 {
     size_t kept = 0;
+    if (!check_mask(view, mask, flat, error))
+        return false;
     for (size_t i = 0; i < view->count; i++) {
         struct rw_unit *unit = &view->units[i];
-        unsigned tiles;
-        if (!named_tiles(unit, mask, flat, &tiles, error))
-            return false;
+        unsigned tiles = named_tiles(unit, mask, flat);
         if (__builtin_popcount(tiles) == 1 && unit->device->tiles > 1) {
             unit->tile = __builtin_ctz(tiles);
             snprintf(unit->entry, sizeof unit->entry, "%d.%d", unit->number, unit->tile);

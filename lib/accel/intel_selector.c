@@ -1,5 +1,6 @@
 /* SYCL's ONEAPI_DEVICE_SELECTOR: terms such as "level_zero:0,1.*" or "!*:2", joined by ";". */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -25,30 +26,79 @@ static struct rw_span cut(struct rw_span *rest, char separator)
     return rw_span_trim(front);
 }
 
-/* What an item such as "gpu", "1" or "1.*" chooses of device number `device`. */
-static bool match_item(struct rw_span item, size_t device, unsigned *bits)
+struct selection {
+    struct rw_view *view;
+    const char *selector;
+    bool has_sub_devices;
+    unsigned *accepted, *discarded; /* by device */
+};
+
+/* An item such as "gpu", "1" or "1.*". */
+struct item {
+    bool any_gpu;
+    long number; /* of a device, or RW_UNKNOWN */
+    unsigned bits;
+    struct rw_span suffix; /* what follows a number, which SYCL ignores */
+};
+
+static bool take_number(struct rw_span text, long *number, struct rw_span *suffix)
 {
-    struct rw_span top = cut(&item, '.');
-    int64_t number = RW_UNKNOWN, tile;
-    bool any = is_word(top, "*") || is_word(top, "gpu");
-    if (!any && !is_word(top, "cpu") && !is_word(top, "fpga") && top.length > 0 &&
-        !rw_span_integer(top, 0, INT32_MAX, &number))
+    char *end;
+    *number = strtol(text.start, &end, 10);
+    if (text.length == 0 || end == text.start || *number < 0)
         return false;
-    struct rw_span sub = item.start ? cut(&item, '.') : item;
-    if (!sub.start)
-        *bits = WHOLE;
-    else if (is_word(sub, "*"))
-        *bits = EVERY_TILE;
-    else if (rw_span_integer(sub, 0, INT32_MAX, &tile))
-        *bits = tile < RW_MAX_TILES ? 1U << tile : 0;
-    else
-        return false;
-    if (!any && number != (int64_t)device)
-        *bits = 0;
+    if (end < text.start + text.length)
+        *suffix = (struct rw_span){end, (size_t)(text.start + text.length - end)};
     return true;
 }
 
-static bool match_term(struct rw_span term, size_t device, unsigned *bits)
+static bool parse_item(struct rw_span text, struct item *item)
+{
+    struct rw_span top = cut(&text, '.');
+    *item = (struct item){is_word(top, "*") || is_word(top, "gpu"), RW_UNKNOWN, WHOLE, {0}};
+    if (!item->any_gpu && !is_word(top, "cpu") && !is_word(top, "fpga") && top.length > 0 &&
+        !take_number(top, &item->number, &item->suffix))
+        return false;
+    if (!text.start)
+        return true;
+    struct rw_span sub = cut(&text, '.');
+    long tile;
+    if (is_word(sub, "*"))
+        item->bits = EVERY_TILE;
+    else if (take_number(sub, &tile, &item->suffix))
+        item->bits = tile < RW_MAX_TILES ? 1U << tile : 0;
+    else
+        return false;
+    return true;
+}
+
+/* The bits that there are to choose of a unit. */
+static unsigned choices_of(const struct selection *selection, const struct rw_unit *unit)
+{
+    int tiles = unit->device->tiles;
+    bool splits = selection->has_sub_devices && unit->tile == RW_UNKNOWN && tiles > 1;
+    return WHOLE | (splits ? (1U << tiles) - 1 : 0);
+}
+
+static void apply_item(const struct selection *selection, const struct item *item,
+                       struct rw_span text, unsigned *chosen)
+{
+    struct rw_view *view = selection->view;
+    unsigned named = 0;
+    for (size_t i = 0; i < view->count; i++) {
+        if (!item->any_gpu && item->number != (long)i)
+            continue;
+        unsigned bits = item->bits & choices_of(selection, &view->units[i]);
+        chosen[i] |= bits;
+        named |= bits;
+    }
+    if (named)
+        rw_view_ignore(view, SELECTOR, selection->selector, item->suffix, RW_AFTER_NUMBER);
+    else if (item->number != RW_UNKNOWN)
+        rw_view_ignore(view, SELECTOR, selection->selector, text, RW_NAMES_NOTHING);
+}
+
+static bool apply_term(const struct selection *selection, struct rw_span term, unsigned *chosen)
 {
     struct rw_span backend = cut(&term, ':');
     bool ours = is_word(backend, "*") || is_word(backend, "level_zero");
@@ -57,32 +107,36 @@ static bool match_term(struct rw_span term, size_t device, unsigned *bits)
           is_word(backend, "hip") || is_word(backend, "native_cpu")))
         return false;
     while (term.start) {
-        unsigned more;
-        if (!match_item(cut(&term, ','), device, &more))
+        struct rw_span text = cut(&term, ',');
+        struct item item;
+        if (!parse_item(text, &item))
             return false;
-        *bits |= ours ? more : 0;
+        if (ours)
+            apply_item(selection, &item, text, chosen);
     }
     return true;
 }
 
-static bool choose(const char *selector, size_t device, unsigned *bits, rw_error *error)
+/* Leaves what is chosen in `accepted`. Terms that only discard accept the rest. */
+static bool choose(const struct selection *selection, rw_error *error)
 {
-    unsigned accepted = 0, discarded = 0;
     bool accepts = false;
     struct rw_span term;
-    for (const char *rest = selector; rw_next_field(&rest, ';', &term);) {
+    for (const char *rest = selection->selector; rw_next_field(&rest, ';', &term);) {
         if (term.length == 0)
             continue;
         bool discards = *term.start == '!';
         accepts |= !discards;
-        if (!match_term((struct rw_span){term.start + discards, term.length - discards}, device,
-                        discards ? &discarded : &accepted))
+        if (!apply_term(selection, (struct rw_span){term.start + discards, term.length - discards},
+                        discards ? selection->discarded : selection->accepted))
             return rw_fail(error,
                            SELECTOR " has the term '%.*s', on which SYCL fails.\n"
                                     "Terms look like level_zero:0,1 or level_zero:gpu.",
                            (int)RW_MIN(term.length, 80), term.start);
     }
-    *bits = (accepts ? accepted : WHOLE) & ~discarded;
+    for (size_t i = 0; i < selection->view->count; i++)
+        selection->accepted[i] =
+            (accepts ? selection->accepted[i] : WHOLE) & ~selection->discarded[i];
     return true;
 }
 
@@ -90,21 +144,21 @@ bool rw_oneapi_select(struct rw_view *view, const char *selector, bool has_sub_d
                       rw_error *error)
 {
     RW_SCOPED struct rw_unit *before = rw_zeroed(view->count, sizeof *before);
-    if (!before)
+    RW_SCOPED unsigned *accepted = rw_zeroed(view->count, sizeof *accepted);
+    RW_SCOPED unsigned *discarded = rw_zeroed(view->count, sizeof *discarded);
+    if (!before || !accepted || !discarded)
         return rw_fail_memory(error);
+    if (!choose(&(struct selection){view, selector, has_sub_devices, accepted, discarded}, error))
+        return false;
     memcpy(before, view->units, view->count * sizeof *before);
     size_t kept = 0;
     for (size_t i = 0; i < view->count; i++) {
         const struct rw_unit *unit = &before[i];
-        bool splits = has_sub_devices && unit->tile == RW_UNKNOWN && unit->device->tiles > 1;
-        unsigned bits;
-        if (!choose(selector, i, &bits, error))
-            return false;
         /* A card and its own tiles would be one device twice over, so the card stands for all. */
-        if (bits & WHOLE)
+        if (accepted[i] & WHOLE)
             view->units[kept++] = *unit;
-        for (int tile = 0; splits && !(bits & WHOLE) && tile < unit->device->tiles; tile++) {
-            if (!(bits >> tile & 1))
+        for (int tile = 0; !(accepted[i] & WHOLE) && tile < unit->device->tiles; tile++) {
+            if (!(accepted[i] >> tile & 1))
                 continue;
             view->units[kept] = (struct rw_unit){unit->device, tile, unit->number, ""};
             snprintf(view->units[kept++].entry, sizeof unit->entry, "%d.%d", unit->number, tile);

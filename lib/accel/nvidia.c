@@ -81,8 +81,9 @@ static void merge_with_nvml(rw_machine *machine, size_t count)
     machine->device_count = kept;
 }
 
-/* It is the first vendor, so the machine has no devices yet. */
-static bool discover(const struct rw_discovery *discovery)
+/* It is the first vendor, so the machine has no devices yet. NVML is `expected` where nothing else
+ * could tell of a GPU. */
+static bool discover_cards(const struct rw_discovery *discovery, bool expected)
 {
     RW_AUTO(rw_strings_free)
     struct rw_strings cards = rw_sysfs_list(discovery, "", DRIVER "gpus"), rows = {0};
@@ -97,13 +98,45 @@ static bool discover(const struct rw_discovery *discovery)
             return false;
     if (!incomplete)
         return true;
-    enum rw_probe_result result = rw_probe(discovery, "nvml", has_control, &rows);
+    enum rw_probe_result result = rw_probe(discovery, "nvml", has_control && expected, &rows);
     for (size_t i = 0; result == RW_PROBE_ANSWERED && i < rows.count; i++)
         if (!add_from_nvml(discovery, rows.at[i]))
             return false;
     if (result == RW_PROBE_ANSWERED)
         merge_with_nvml(discovery->machine, cards.count);
     return result != RW_PROBE_FAILED;
+}
+
+/* Jetson's GPU is on no PCI bus, and has a driver of its own, nvgpu. This gives one of that
+ * driver's files in /dev, or NULL. Until the GPU is first powered, it has only the file for that.
+ */
+static const char *find_nvgpu(const struct rw_discovery *discovery)
+{
+    static const char *const nodes[] = {"nvgpu/igpu0/ctrl", "nvhost-ctrl-gpu", "nvhost-gpu",
+                                        "nvgpu/igpu0/power"};
+    for (size_t i = 0; i < RW_COUNT(nodes); i++)
+        if (rw_sysfs_access(discovery, F_OK, "/dev/%s", nodes[i]) == 0)
+            return nodes[i];
+    return NULL;
+}
+
+/* Before JetPack 6 there is no NVML to list a Jetson's GPU. */
+static bool discover(const struct rw_discovery *discovery)
+{
+    rw_machine *machine = discovery->machine;
+    const char *node = find_nvgpu(discovery);
+    if (!discover_cards(discovery, !node))
+        return false;
+    for (size_t i = 0; i < machine->device_count; i++)
+        if (!*machine->devices[i].problem)
+            return true;
+    if (!node)
+        return true;
+    struct rw_device *device =
+        rw_machine_add_device(machine, RW_NVIDIA, &RW_NOWHERE, discovery->error);
+    if (device)
+        rw_sysfs_check_node(discovery, "/dev", node, device->problem, sizeof device->problem);
+    return device != NULL;
 }
 
 static bool starts(const char *text, struct rw_span prefix)
@@ -138,24 +171,37 @@ static bool is_uuid(const char *entry)
     return rw_starts_with(entry, "GPU-") || rw_starts_with(entry, "MIG-");
 }
 
-static size_t find_entry(const struct rw_view *view, struct rw_span entry, bool by_uuid)
+/* Leaves in `suffix` what follows a number. */
+static size_t find_entry(const struct rw_view *view, struct rw_span entry, bool by_uuid,
+                         struct rw_span *suffix)
 {
     char *end;
+    *suffix = (struct rw_span){0};
     if (by_uuid)
         return is_uuid(entry.start) ? find_named(view, entry) : view->count;
     long number = strtol(entry.start, &end, 10);
-    return end > entry.start ? rw_view_find(view, number) : view->count;
+    if (end == entry.start)
+        return view->count;
+    *suffix = (struct rw_span){end, (size_t)(entry.start + entry.length - end)};
+    return rw_view_find(view, number);
 }
 
 /* The list ends at the first entry that names nothing. A repeated entry voids all of it. */
 static void apply_mask(struct rw_view *view, const char *mask, bool by_uuid)
 {
     size_t kept = 0;
-    struct rw_span entry;
+    struct rw_span entry, suffix;
     for (const char *rest = mask; rw_next_field(&rest, ',', &entry);) {
-        size_t at = find_entry(view, rw_span_trim(entry), by_uuid);
-        if (at == view->count)
+        entry = rw_span_trim(entry);
+        size_t at = find_entry(view, entry, by_uuid, &suffix);
+        if (at == view->count) {
+            bool is_mixed = entry.length > 0 && is_uuid(entry.start) != by_uuid;
+            rw_view_ignore_rest(view, MASK, mask, entry,
+                                is_mixed ? "a list is either of numbers or of UUIDs"
+                                         : RW_ENDS_LIST);
             break;
+        }
+        rw_view_ignore(view, MASK, mask, suffix, RW_AFTER_NUMBER);
         if (!rw_view_keep(view, at, &kept)) {
             kept = 0;
             view->hint = "CUDA shows no device at all if " MASK " names one twice.";

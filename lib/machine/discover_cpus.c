@@ -25,7 +25,7 @@ static bool discover_level(const struct rw_discovery *discovery, enum rw_level l
         if (level == RW_SOCKET)
             rw_parse_integer(
                 rw_sysfs_read(discovery, &text, CPU "cpu%d/topology/physical_package_id", cpu), 0,
-                RW_MAX_NUMA - 1, &id);
+                rw_max_id(level), &id);
         cpus = rw_cpus_common(&cpus, &machine->cpus);
         rw_cpus_merge(&seen, &cpus);
         if (!rw_machine_add_domain(machine, level, (int)id, &cpus, discovery->error))

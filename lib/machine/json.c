@@ -22,7 +22,7 @@ static const struct rw_field machine_fields[] = {
 static const char *const level_names[] = {"sockets", "numa_nodes", "l3_caches", "cores"};
 
 static const struct rw_field domain_fields[] = {
-    RW_NUMBER_FIELD("id", struct rw_domain, id, RW_MAX_NUMA - 1),
+    RW_NUMBER_FIELD("id", struct rw_domain, id, INT_MAX),
     RW_FIELD(CPUS, "cpus", struct rw_domain, cpus),
     {0},
 };
@@ -140,7 +140,9 @@ static bool read_site(const rw_machine *machine, const json_t *object, struct rw
 static bool read_domain(rw_machine *machine, const json_t *object, int level, rw_error *error)
 {
     struct rw_domain domain = {0};
+    int limit = rw_max_id((enum rw_level)level);
     return rw_fields_read(domain_fields, object, &domain, error) &&
+           (domain.id <= limit || rw_fail(error, "\"id\" must be at most %d", limit)) &&
            rw_machine_add_domain(machine, (enum rw_level)level, domain.id, &domain.cpus, error);
 }
 

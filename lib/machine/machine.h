@@ -42,6 +42,12 @@ struct rw_domain {
     struct rw_cpus cpus;
 };
 
+/* Sockets' numbers come from the firmware: on Arm they are offsets in an ACPI table. */
+static inline int rw_max_id(enum rw_level level)
+{
+    return level == RW_SOCKET ? INT32_MAX : RW_MAX_NUMA - 1;
+}
+
 /* Once settled, either a host bridge or a switch at which paths fork. */
 struct rw_bridge {
     char name[24];

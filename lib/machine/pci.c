@@ -99,6 +99,9 @@ bool rw_pci_is_intel_max(int product)
 void rw_pci_describe(struct rw_device *device, int product)
 {
     device->product = product;
+    /* Since Kaveri, the GPUs in AMD's processors have ids in this range, and its cards do not. */
+    if (device->vendor == RW_AMD)
+        device->integrated = product >= 0x1100 && product <= 0x1fff;
     if (device->vendor != RW_INTEL)
         return;
     bool is_max = rw_pci_is_intel_max(product);

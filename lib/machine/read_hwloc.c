@@ -216,7 +216,7 @@ static bool read_domain(const struct reader *reader, const struct rw_xml *object
         level = RW_CORE;
     else
         return true;
-    int id = level <= RW_NUMA ? rw_xml_number(object, "os_index", RW_MAX_NUMA - 1) : RW_UNKNOWN;
+    int id = level <= RW_NUMA ? rw_xml_number(object, "os_index", rw_max_id(level)) : RW_UNKNOWN;
     return rw_cpus_empty(cpus) ||
            rw_machine_add_domain(reader->machine, level, id, cpus, reader->error);
 }
@@ -238,6 +238,32 @@ static bool read_object(const struct reader *reader, const struct rw_xml *object
     return true;
 }
 
+/* A GPU on no PCI bus, such as Jetson's, is an OS device directly below its CPUs. */
+static bool read_gpus_without_pci(const struct reader *reader, const struct rw_xml *object,
+                                  struct rw_site site)
+{
+    if (!read_cpuset(reader, object, "cpuset", &site.cpus))
+        return false;
+    if (number_after(object, "cuda") != RW_UNKNOWN) {
+        struct rw_device *device = add_card(reader, object, RW_NVIDIA, RW_UNKNOWN, &site);
+        if (device)
+            learn_from(reader, object, device);
+        return device != NULL;
+    }
+    for (const struct rw_xml *child = object->child; child; child = child->next)
+        if (rw_xml_is(child, "object") && !read_gpus_without_pci(reader, child, site))
+            return false;
+    return true;
+}
+
+static bool has_nvidia(const rw_machine *machine)
+{
+    for (size_t i = 0; i < machine->device_count; i++)
+        if (machine->devices[i].vendor == RW_NVIDIA)
+            return true;
+    return false;
+}
+
 bool rw_read_hwloc(rw_machine *machine, const struct rw_xml *topology, rw_error *error)
 {
     const char *version = rw_xml_get(topology, "version");
@@ -252,5 +278,6 @@ bool rw_read_hwloc(rw_machine *machine, const struct rw_xml *topology, rw_error 
     rw_copy_text(machine->source, sizeof machine->source, "hwloc");
     return read_cpuset(&reader, root, "cpuset", &machine->cpus) &&
            read_cpuset(&reader, root, "allowed_cpuset", &machine->allowed) &&
-           read_object(&reader, root, RW_NOWHERE);
+           read_object(&reader, root, RW_NOWHERE) &&
+           (has_nvidia(machine) || read_gpus_without_pci(&reader, root, RW_NOWHERE));
 }

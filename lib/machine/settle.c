@@ -27,7 +27,9 @@ static void sort(void *items, size_t count, size_t size, int (*compare)(const vo
 static int compare_domains(const void *left, const void *right)
 {
     const struct rw_domain *a = left, *b = right;
-    return a->id != b->id ? a->id - b->id : rw_cpus_from(&a->cpus, 0) - rw_cpus_from(&b->cpus, 0);
+    if (a->id != b->id)
+        return a->id < b->id ? -1 : 1;
+    return rw_cpus_from(&a->cpus, 0) - rw_cpus_from(&b->cpus, 0);
 }
 
 /* Linux numbers the first thread of every core, then the second. So where a file lists no cores, a

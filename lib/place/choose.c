@@ -9,6 +9,8 @@ static bool explain(const struct rw_view *view, const char *need, const char *re
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer steps = {0};
     rw_strings_join(&view->steps, "\n- ", &steps);
+    for (size_t i = 0; i < view->ignored.count; i++)
+        rw_buffer_printf(&steps, "\n- %s", view->ignored.at[i]);
     return rw_fail(error, "%s\n- %s\n- %s\n%s%s%s", error->text, rw_buffer_text(&steps), need,
                    view->hint ? view->hint : "", view->hint ? "\n" : "", remedy);
 }
@@ -24,27 +26,35 @@ static bool refuse_empty(const struct rw_view *view, rw_error *error)
                    error);
 }
 
-/* An integrated GPU is usually just the screen's, so it is used only on request. */
-static size_t count_discrete(const rw_machine *machine, int vendor, bool usable)
+static size_t count_usable(const rw_machine *machine, int vendor, bool integrated)
 {
     size_t count = 0;
     for (size_t i = 0; i < machine->device_count; i++) {
         const struct rw_device *device = &machine->devices[i];
-        count += device->vendor == vendor && !device->integrated && usable == !*device->problem;
+        count += device->vendor == vendor && device->integrated == integrated && !*device->problem;
     }
     return count;
 }
 
-/* Of the first `vendors`, the one with most devices; RW_USE_CPU if none has any. An explicit
- * backend tells which vendors are meant, if the machine has them. */
+/* Intel's integrated GPU is usually just the screen's, so it is used only on request. AMD's is
+ * torch.cuda's device wherever there is no other. */
+static bool only_on_request(int vendor, bool integrated)
+{
+    return integrated && vendor == RW_INTEL;
+}
+
+/* Of the first `vendors`, the one with most discrete devices; RW_USE_CPU if none has any device. An
+ * explicit backend tells which vendors are meant, if the machine has them. */
 static int likeliest(const rw_machine *machine, const rw_request *request, int vendors)
 {
     int best = RW_USE_CPU;
     size_t best_score = 0;
     for (int vendor = 0; vendor < vendors; vendor++) {
-        size_t score = count_discrete(machine, vendor, true);
+        size_t score = 2 * count_usable(machine, vendor, false);
+        if (score == 0 && !only_on_request(vendor, true))
+            score = count_usable(machine, vendor, true) > 0;
         if (score && !strcmp(rw_accels[vendor]->backend, rw_backend_names[request->backend]))
-            score += RW_MAX_DEVICES;
+            score += 2 * (size_t)RW_MAX_DEVICES;
         if (score > best_score) {
             best = vendor;
             best_score = score;
@@ -56,18 +66,40 @@ static int likeliest(const rw_machine *machine, const rw_request *request, int v
 static void warn_of_the_rest(const rw_machine *machine, int chosen, struct rw_strings *warnings)
 {
     for (int vendor = 0; vendor < RW_VENDOR_COUNT; vendor++)
-        if (vendor != chosen && count_discrete(machine, vendor, true) > 0)
+        if (vendor != chosen && count_usable(machine, vendor, false) > 0)
             rw_strings_add(warnings,
                            "the machine also has %s devices; --accelerator %s takes those",
                            rw_accels[vendor]->maker, rw_accels[vendor]->name);
     for (size_t i = 0; chosen == RW_USE_CPU && i < machine->device_count; i++) {
         const struct rw_device *device = &machine->devices[i];
-        if (!device->integrated) {
+        if (!only_on_request(device->vendor, device->integrated)) {
             rw_strings_add(warnings, "using the CPU, as no %s device can be opened: %s",
                            rw_accels[device->vendor]->maker, device->problem);
             return;
         }
     }
+}
+
+static void add_all(struct rw_strings *warnings, const struct rw_strings *more)
+{
+    for (size_t i = 0; i < more->count; i++)
+        rw_strings_add(warnings, "%s", more->at[i]);
+}
+
+static bool open_view(const rw_machine *machine, const rw_request *request, enum rw_vendor vendor,
+                      struct rw_view *view, struct rw_strings *warnings, rw_error *error)
+{
+    if (!rw_view_open(view, machine, vendor, &request->env, error))
+        return false;
+    if (view->count == 0)
+        return (request->accelerator == RW_USE_AUTO && view->on_purpose) ||
+               refuse_empty(view, error);
+    add_all(warnings, &view->ignored);
+    if (view->order_guessed)
+        rw_strings_add(warnings,
+                       "the GPUs are unlike, and CUDA puts the fastest first, so ordinals "
+                       "may differ from this plan; set CUDA_DEVICE_ORDER=PCI_BUS_ID");
+    return true;
 }
 
 bool rw_choose_view(const rw_machine *machine, const rw_request *request, struct rw_view *view,
@@ -77,19 +109,18 @@ bool rw_choose_view(const rw_machine *machine, const rw_request *request, struct
     int vendor = automatic ? likeliest(machine, request, RW_VENDOR_COUNT) : request->accelerator;
     if (rw_or_one(request->ranks_per_device) > 1 && rw_or_one(request->devices_per_rank) > 1)
         return rw_fail(error, "--ranks-per-device and --devices-per-rank cannot both be above 1");
-    for (size_t i = 0; i < machine->warnings.count; i++)
-        rw_strings_add(warnings, "%s", machine->warnings.at[i]);
+    add_all(warnings, &machine->warnings);
     if (automatic)
         warn_of_the_rest(machine, vendor, warnings);
-    if (vendor == RW_USE_CPU)
+    if (vendor == RW_USE_CPU ||
+        open_view(machine, request, (enum rw_vendor)vendor, view, warnings, error))
         return true;
-    if (!rw_view_open(view, machine, (enum rw_vendor)vendor, &request->env, error))
+    if (!automatic || !request->no_tuning)
         return false;
-    if (view->count > 0 && view->order_guessed)
-        rw_strings_add(warnings,
-                       "the GPUs are unlike, and CUDA puts the fastest first, so ordinals "
-                       "may differ from this plan; set CUDA_DEVICE_ORDER=PCI_BUS_ID");
-    return view->count > 0 || (automatic && view->on_purpose) || refuse_empty(view, error);
+    /* torchrun looks at no mask, so it would start the ranks. */
+    rw_strings_add(warnings, "using the CPU: %s", error->text);
+    rw_view_free(view);
+    return true;
 }
 
 size_t rw_view_capacity(const struct rw_view *view, const rw_request *request)
@@ -119,7 +150,7 @@ bool rw_check_room(const struct rw_view *view, const rw_request *request, int ra
                                      "separate groups, or give --backend gloo");
         return true;
     }
-    if (request->lenient && asks_nothing(request)) {
+    if ((request->lenient || request->no_tuning) && asks_nothing(request)) {
         rw_strings_add(warnings,
                        "%d ranks share %zu device%s (%s), which %s does not allow within a group; "
                        "--accelerator cpu leaves them alone",

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/ranges.h"
 #include "base/scoped.h"
 #include "place/host.h"
 
@@ -71,6 +72,60 @@ void rw_host_free(struct rw_host *host)
     free(host->seats);
 }
 
+static bool is_on_integrated(const struct rw_seat *seat)
+{
+    for (size_t i = 0; i < seat->unit_count; i++)
+        if (seat->units[i].device->integrated)
+            return true;
+    return false;
+}
+
+/* HIP numbers an integrated GPU like any other, and often cannot run PyTorch's kernels on it. */
+void rw_check_seat(const struct rw_host *host, const struct rw_seat *seat)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer discrete = {0};
+    const rw_machine *machine = host->machine;
+    if (seat->rank->vendor != RW_AMD || !is_on_integrated(seat))
+        return;
+    for (size_t i = 0; i < machine->device_count; i++) {
+        const struct rw_device *device = &machine->devices[i];
+        if (device->vendor == RW_AMD && !device->integrated && !*device->problem)
+            rw_buffer_printf(&discrete, "%s%d", discrete.length ? "," : "", device->index);
+    }
+    if (discrete.length > 0)
+        rw_strings_add(&host->plan->warnings,
+                       "local rank %d is on the processor's integrated GPU, which is far slower "
+                       "than the cards; ROCR_VISIBLE_DEVICES=%s, as the only mask, leaves it out",
+                       (int)(seat - host->seats), discrete.data);
+    host->plan->warnings.failed |= discrete.failed;
+}
+
+static bool is_far_from_device(const struct rw_seat *seat)
+{
+    if (seat->unit_count == 0)
+        return false;
+    const struct rw_cpus *local = &seat->units->device->site.cpus;
+    struct rw_cpus both = rw_cpus_common(local, &seat->near);
+    return !rw_cpus_empty(local) && rw_cpus_empty(&both);
+}
+
+static void check_distances(const struct rw_host *host)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer ranks = {0}, allowed = {0};
+    struct rw_ranges far = {0};
+    for (size_t i = 0; i < host->count; i++)
+        if (is_far_from_device(&host->seats[i]))
+            rw_ranges_add(&far, (int)i);
+    if (far.count == 0)
+        return;
+    rw_ranges_write(&far, "local rank", &ranks);
+    rw_cpus_print(&host->machine->allowed, &allowed);
+    rw_strings_add(&host->plan->warnings,
+                   "the job may run only on CPUs %s, none of which is near the device of %s; ask "
+                   "the scheduler for CPUs near each device",
+                   rw_buffer_text(&allowed), rw_buffer_text(&ranks));
+}
+
 static bool fill_plan(rw_plan *plan, const rw_machine *machine, const rw_request *request,
                       int local_size, rw_error *error)
 {
@@ -88,8 +143,11 @@ static bool fill_plan(rw_plan *plan, const rw_machine *machine, const rw_request
     };
     if (!rw_host_place(&host, (size_t)local_size, error))
         return false;
-    for (size_t i = 0; i < host.count; i++)
+    check_distances(&host);
+    for (size_t i = 0; i < host.count; i++) {
+        rw_check_seat(&host, &host.seats[i]);
         rw_set_variables(&host, &host.seats[i]);
+    }
     plan->steps = view.steps;
     view.steps = (struct rw_strings){0};
     return true;

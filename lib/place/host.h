@@ -43,6 +43,9 @@ const char *rw_backend_of(const struct rw_view *view, const rw_request *request)
 bool rw_host_place(struct rw_host *host, size_t count, rw_error *error);
 void rw_host_free(struct rw_host *host);
 
+/* For a seat that a rank really takes: warns if it is on an integrated GPU beside faster ones. */
+void rw_check_seat(const struct rw_host *host, const struct rw_seat *seat);
+
 bool rw_place_cores(struct rw_host *host, rw_error *error);
 bool rw_place_nics(struct rw_host *host, rw_error *error);
 

@@ -3,7 +3,7 @@
 
 #include "helper.h"
 
-enum { SUCCESS = 0, MIG_ENABLED = 1, TEXT_SIZE = 96 };
+enum { SUCCESS = 0, NOT_SUPPORTED = 3, MIG_ENABLED = 1, TEXT_SIZE = 96 };
 
 typedef struct nvml_device *device_t;
 
@@ -34,13 +34,27 @@ static void check(int status)
         give_up("%s", nvml.error_text(status));
 }
 
-static void print_device(device_t device, const struct pci_info *pci, const char *mig_path)
+/* Jetson's NVML supports few queries, and its GPU has no PCI address. */
+static void check_if_supported(int status)
+{
+    check(status == NOT_SUPPORTED ? SUCCESS : status);
+}
+
+static void print_device(device_t device, const char *address, const char *mig_path)
 {
     char uuid[TEXT_SIZE] = "", name[TEXT_SIZE] = "";
-    check(nvml.uuid(device, uuid, sizeof uuid));
+    check_if_supported(nvml.uuid(device, uuid, sizeof uuid));
     nvml.name(device, name, sizeof name);
-    printf("\ndevice\t%04x:%02x:%02x.0\t%s\t%s\t%s\n", pci->domain, pci->bus, pci->device, uuid,
-           name, mig_path);
+    printf("\ndevice\t%s\t%s\t%s\t%s\n", address, uuid, name, mig_path);
+}
+
+static void find_address(device_t card, char address[static TEXT_SIZE])
+{
+    struct pci_info pci = {0};
+    int status = nvml.pci(card, &pci);
+    check_if_supported(status);
+    if (status == SUCCESS)
+        snprintf(address, TEXT_SIZE, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
 }
 
 static bool is_in_mig_mode(device_t card)
@@ -50,7 +64,7 @@ static bool is_in_mig_mode(device_t card)
            current == MIG_ENABLED;
 }
 
-static void print_instances(device_t card, const struct pci_info *pci)
+static void print_instances(device_t card, const char *address)
 {
     need(&nvml.mig_slots, "nvmlDeviceGetMaxMigDeviceCount");
     need(&nvml.mig_device, "nvmlDeviceGetMigDeviceHandleByIndex");
@@ -67,7 +81,7 @@ static void print_instances(device_t card, const struct pci_info *pci)
         check(nvml.gpu_instance(instance, &gpu_id));
         check(nvml.compute_instance(instance, &compute_id));
         snprintf(path, sizeof path, "%s/%u/%u", uuid, gpu_id, compute_id);
-        print_device(instance, pci, path);
+        print_device(instance, address, path);
     }
 }
 
@@ -88,13 +102,13 @@ void list_nvml(void)
     check(nvml.count(&count));
     for (unsigned i = 0; i < count; i++) {
         device_t card;
-        struct pci_info pci = {0};
+        char address[TEXT_SIZE] = "";
         if (nvml.device(i, &card) != SUCCESS)
             continue; /* not ours to open, so CUDA skips it too */
-        check(nvml.pci(card, &pci));
+        find_address(card, address);
         if (is_in_mig_mode(card))
-            print_instances(card, &pci);
+            print_instances(card, address);
         else
-            print_device(card, &pci, "");
+            print_device(card, address, "");
     }
 }

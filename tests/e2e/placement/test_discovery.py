@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
@@ -108,6 +109,81 @@ def test_amd_partitions_and_closed_render_nodes(bare):
     assert bare.column("numa", ROCR_VISIBLE_DEVICES="5,6") == [1, 0]
 
 
+@pytest.mark.parametrize("held", [[0], [3], [2, 5], [0, 7]])
+def test_a_partition_has_one_number_in_every_cgroup(bare, held):
+    bare.tree.amd("0000:20:00.0", 0, partitions=8, hidden=set(range(8)) - set(held))
+    bare.tree.write("sys/bus/pci/devices/0000:20:00.0/current_compute_partition", "CPX")
+    bare.tree.amd("0000:30:00.0", 0)
+    bare.tree.write("sys/bus/pci/devices/0000:30:00.0/current_compute_partition", "SPX")
+    assert bare.column("partition") == [*held, None]
+
+
+def test_partitions_at_one_location_are_counted(bare):
+    bare.tree.amd("0000:20:00.0", 0, partitions=3)
+    for file in bare.tree.root.glob("sys/devices/virtual/kfd/kfd/topology/nodes/*/properties"):
+        file.write_text(re.sub(r"location_id \d+", f"location_id {0x2000}", file.read_text()))
+    assert bare.column("partition") == [0, 1, 2]
+
+
+@pytest.mark.parametrize("apu", [{"product": 0x164E}, {"gfx": 100306}, {"gfx": 110501}])
+def test_amds_integrated_gpu_keeps_its_ordinal_and_gets_a_warning(bare, apu):
+    bare.tree.amd("0000:03:00.0", 0)
+    bare.tree.amd("0000:13:00.0", 0, **apu)
+    bare.tree.amd("0000:08:00.0", 0)
+    report = bare.text("topo --json")
+    for words, given in (("", {}), ("--topology -", {"stdin": report})):
+        assert bare.buses(words, **given) == "03 13 08"
+        warning = bare.warnings(words, **given)
+        assert "local rank 1 is on the processor's integrated GPU" in warning
+        assert "ROCR_VISIBLE_DEVICES=0,2" in warning
+    assert not bare.warnings("--nproc-per-node 1")
+    assert not bare.warnings(ROCR_VISIBLE_DEVICES="0,2")
+
+
+def test_amds_integrated_gpu_is_used_where_there_is_no_card(bare):
+    bare.tree.amd("0000:c2:00.0", 0, product=0x1586, gfx=110501)
+    assert (bare.column("device"), bare.warnings()) == (["cuda:0"], "")
+    bare.tree.intel("0000:03:00.0", 0, product=0x56A0)
+    assert (bare.column("device"), bare.warnings()) == (["xpu:0"], "")
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    ["nvhost-ctrl-gpu", "nvgpu/igpu0/power", "nvgpu/igpu0/ctrl nvidiactl nvidia0", "nvidiactl"],
+)
+def test_jetsons_gpu_has_no_pci_address(bare, stand_ins, nodes):
+    for node in nodes.split():
+        bare.tree.write(f"dev/{node}")
+    with_nvml = {"LD_LIBRARY_PATH": stand_ins, "STAND_IN": "jetson"}
+    with_broken_nvml = {**with_nvml, "STAND_IN": "crash"}
+    for variables in [with_nvml] if nodes == "nvidiactl" else [with_nvml, with_broken_nvml]:
+        plan = bare.json("plan", **variables)
+        assert [(rank["device"], rank["pci"]) for rank in plan["ranks"]] == [("cuda:0", None)]
+        assert not plan["warnings"]
+
+
+def test_sockets_have_the_kernels_numbers(bare):
+    def sockets(*ids):
+        for cpu in range(32):
+            folder = f"sys/devices/system/cpu/cpu{cpu}/topology"
+            bare.tree.write(f"{folder}/physical_package_id", ids[cpu % 16 // 8])
+        shown = bare.text("topo")
+        assert bare.text("topo --topology -", stdin=bare.text("topo --json")) == shown
+        return re.findall(r"Socket.*", shown)
+
+    assert sockets(8442, 36) == ["Socket 36  CPUs 8-15,24-31", "Socket 8442  CPUs 0-7,16-23"]
+    assert sockets(-1, -1) == ["Socket  CPUs 0-7,16-23", "Socket  CPUs 8-15,24-31"]
+
+
+def test_a_cpuset_far_from_a_device_gets_a_warning(bare):
+    for bus, node in (("10", 0), ("80", 1), ("90", 1)):
+        bare.tree.nvidia(f"0000:{bus}:00.0", node)
+    bare.tree.allow("0-5")
+    assert bare.column("numa") == [0, 1, 1]
+    assert "CPUs 0-5, none of which is near the device of local ranks 1-2" in bare.warnings()
+    assert not bare.warnings("--nproc-per-node 1")
+
+
 def test_aurora(hosts):
     host = hosts["intel"]
     assert host.buses() == " ".join(["18/0 18/1 42/0 42/1 6c/0 6c/1"] * 2)
@@ -206,6 +282,26 @@ def test_nccl_topo_file_corrects_a_flat_tree(bare, tmp_path):
     overlay.write_text(overlay.read_text().replace("0000:00:11.0", "oops"))
     assert bare.column("numa", NCCL_TOPO_FILE=overlay) == [None, None]
     assert 'busid="oops"' in bare.warnings(NCCL_TOPO_FILE=overlay)
+
+
+def test_the_overlay_is_the_one_that_nccl_would_read(bare, tmp_path):
+    def overlay(node):
+        return f'<system><cpu numaid="{node}"><pci busid="0000:00:01.0"/></cpu></system>'
+
+    bare.tree.nvidia("0000:00:01.0", -1)
+    elsewhere = bare.text("topo --json")
+    default, conf = "var/run/nvidia-topologyd/virtualTopology.xml", tmp_path / "nccl.conf"
+    bare.tree.write(default, overlay(1))
+    (tmp_path / "site.xml").write_text(overlay(0))
+    conf.write_text(f"NCCL_TOPO_FILE={tmp_path}/site.xml\n")
+    assert bare.column("numa") == [1]
+    assert bare.column("numa", NCCL_CONF_FILE=conf) == [0]
+    assert bare.column("numa", NCCL_CONF_FILE=conf, NCCL_TOPO_FILE=bare.tree.root / default) == [1]
+    assert bare.column("numa", NCCL_CONF_FILE=conf, NCCL_TOPO_FILE="") == [None]
+    assert bare.column("numa", "--topology -", stdin=elsewhere) == [None]
+    assert bare.column("numa", "--topology -", stdin=elsewhere, NCCL_CONF_FILE=conf) == [None]
+    bare.tree.write(default, "<system>")
+    assert "virtualTopology.xml is not used" in bare.warnings()
 
 
 def outline(machine):

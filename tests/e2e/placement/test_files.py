@@ -111,6 +111,13 @@ def test_the_order_of_hwlocs_gpus(bare, gpus, env, order):
     assert bare.buses("--topology -", stdin=hwloc("", 3, gpus), **env) == order
 
 
+def test_hwlocs_gpu_on_no_pci_bus(bare):
+    gpu = '<object type="OSDev" name="cuda0"><info name="GPUModel" value="Orin"/></object>'
+    xml = f'<topology version="2.0"><object type="Machine" cpuset="0x3f">{gpu}</object></topology>'
+    [rank] = bare.json("plan --topology -", stdin=xml)["ranks"]
+    assert (rank["device"], rank["pci"], rank["cpus"]) == ("cuda:0", None, "0-5")
+
+
 NCCL = """<!-- a dump --><system version="1"><cpu numaid="2" affinity="00000001,80000000">
   <pci busid="0000:10:00.0" class="0x060400">
     <pci busid="0000:11:00.0" class="0x030200" vendor="0x10de"><gpu dev="3"/></pci>

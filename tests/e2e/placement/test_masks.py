@@ -79,6 +79,65 @@ def test_hiding_every_device_by_mistake_is_refused(hosts, vendor, masks, cause):
     assert cause in hosts[vendor].refusal("plan", **masks)
 
 
+@pytest.mark.parametrize(
+    ("vendor", "masks", "left", "ignored", "why"),
+    [
+        ("nvidia", {CUDA: "0-3"}, "14", "-3", "write a range out"),
+        ("nvidia", {CUDA: "0 1 2"}, "14", " 1 2", "only the number"),
+        ("nvidia", {CUDA: "0,8,1"}, "14", "8,1", "the list ends"),
+        ("nvidia", {CUDA: "0,,1"}, "14", ",1", "the list ends"),
+        ("nvidia", {CUDA: "0,GPU-95"}, "14", "GPU-95", "numbers or of UUIDs"),
+        ("nvidia", {CUDA: "GPU-14,GPU-9"}, "14", "GPU-9", "the list ends"),
+        ("amd", {ROCR: "0,1-3"}, "c1", "1-3", "write a range out"),
+        ("amd", {ROCR: "1,1,2"}, "11", "1,2", "repeated"),
+        ("amd", {HIP: "1, 2"}, "11", " 2", "the list ends"),
+        ("amd", {HIP: "1,1,2"}, "11 d1", "1", "repeats"),
+        ("amd", {HIP: "1", CUDA: "2,3"}, "11", "2,3", HIP),
+        ("amd", {ROCR: "1,2", CUDA: "1,2"}, "d1", "2", "the list ends"),
+        ("intel", {ZE: "0-3"}, "18/0", "-3", "write a range out"),
+        ("intel", {ZE: "12,1"}, "18/1", "12", "names no device"),
+        ("intel", {ZE: "0,1.1"}, "18/0", "1.1", "COMPOSITE"),
+        ("intel", {ZE: "0,1.2", **CARDS}, "18", "1.2", "names no device"),
+        ("intel", {SELECTOR: "level_zero:0-3"}, "18/0", "-3", "write a range out"),
+        ("intel", {ZE: "2,3", SELECTOR: "level_zero:1,2"}, "42/1", "2", "names no device"),
+    ],
+)
+def test_the_ignored_part_of_a_mask_is_named(hosts, vendor, masks, left, ignored, why):
+    assert hosts[vendor].buses(**masks) == left
+    [warning] = hosts[vendor].json("plan", **masks)["warnings"]
+    assert f"'{ignored}' is ignored" in warning
+    assert why in warning
+
+
+@pytest.mark.parametrize(
+    ("vendor", "masks"),
+    [
+        ("nvidia", {CUDA: "1, 0 ,"}),
+        ("nvidia", {CUDA: "-1"}),
+        ("amd", {ROCR: "1,2,", HIP: "0", CUDA: "0"}),
+        ("intel", {ZE: "3,,0", SELECTOR: "opencl:7;level_zero:gpu;*:cpu"}),
+    ],
+)
+def test_a_mask_that_does_what_it_says_gets_no_warning(hosts, vendor, masks):
+    assert not hosts[vendor].warnings("--nproc-per-node 1", **masks)
+
+
+def test_a_refusal_names_the_ignored_part(hosts):
+    assert "'-3' is ignored" in hosts["nvidia"].refusal("plan --nproc-per-node 4", **{CUDA: "0-3"})
+    assert "write a range out" in hosts["amd"].refusal("plan", **{HIP: "0-3"})
+
+
+@pytest.mark.parametrize(("vendor", "masks"), [("nvidia", {CUDA: "8"}), ("intel", {ZE: "all"})])
+def test_without_tuning_a_wrong_mask_is_only_a_warning(hosts, vendor, masks):
+    plan = hosts[vendor].json("plan --no-tuning --nproc-per-node 1", **masks)
+    assert plan["ranks"][0]["device"] == "cpu"
+    assert next(iter(masks)) in plan["warnings"][0]
+
+
+def test_without_tuning_too_few_devices_are_shared(hosts):
+    assert hosts["nvidia"].buses("--no-tuning --nproc-per-node 2", **{CUDA: "1"}) == "15 15"
+
+
 def test_a_refusal_shows_each_step(hosts):
     lines = hosts["amd"].refusal("plan --nproc-per-node 2", **{ROCR: "1,2,3", HIP: "2"}).split("\n")
     assert lines[:5] == [

@@ -95,8 +95,9 @@ class Tree:
             self.write(f"dev/nvidia{minor}")
         return minor
 
-    def amd(self, address, node, partitions=1, openable=True):
-        folder = self.function(address, node, (0x120000, 0x1002, 0x74A1))
+    def amd(self, address, node, partitions=1, openable=True, product=0x74A1, gfx=90402, hidden=()):
+        """Partitions share the card's unique_id. A cgroup hides the properties of the `hidden`."""
+        folder = self.function(address, node, (0x120000, 0x1002, product))
         nodes, bus = "sys/devices/virtual/kfd/kfd/topology/nodes", int(address[5:7], 16)
         self.write(f"{nodes}/0/properties", "cpu_cores_count 8\nsimd_count 0")
         self.write("dev/kfd")
@@ -104,10 +105,10 @@ class Tree:
             self.write(f"sys/devices/platform/amdgpu_xcp_{self.minors}/uevent")
             owner = f"sys/devices/platform/amdgpu_xcp_{self.minors}" if part else folder
             self.write(
-                f"{nodes}/{self.kfd_nodes}/properties",
+                f"{nodes}/{self.kfd_nodes}/{'name' if part in hidden else 'properties'}",
                 f"simd_count 304\nlocation_id {bus << 8 | part}\ndomain {int(address[:4], 16)}\n"
                 f"drm_render_minor {self.render_node(owner, openable)}\n"
-                f"unique_id {bus << 56 | 0xAB << 48 | part}",
+                f"unique_id {bus << 56 | 0xAB << 48}\ngfx_target_version {gfx}",
             )
             self.kfd_nodes += 1
 

@@ -1,5 +1,6 @@
 /* Stands in for NVML, with NVIDIA's own types: a whole GPU at 0000:20:00.0, a forbidden one, and
- * one in MIG mode at 0000:10:00.0. STAND_IN=hang|crash|mismatch makes it misbehave. */
+ * one in MIG mode at 0000:10:00.0. STAND_IN=hang|crash|mismatch makes it misbehave, and
+ * STAND_IN=jetson leaves the first GPU alone, without an address. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,15 +17,20 @@ static struct nvmlDevice_st cards[] = {
     {0x20, 0, "GPU-whole"}, {0x30, 0, ""}, {0x10, 0, "GPU-split"}};
 static struct nvmlDevice_st instances[] = {{0x10, 1, "MIG-one"}, {0}, {0x10, 5, "MIG-two"}};
 
+static int acts(const char *role)
+{
+    const char *asked = getenv("STAND_IN");
+    return asked && strcmp(asked, role) == 0;
+}
+
 nvmlReturn_t nvmlInit_v2(void)
 {
-    const char *fault = getenv("STAND_IN");
     printf("some chatter, with no newline");
-    if (fault && strcmp(fault, "hang") == 0)
+    if (acts("hang"))
         sleep(60);
-    if (fault && strcmp(fault, "crash") == 0)
+    if (acts("crash"))
         _exit(139);
-    return fault ? NVML_ERROR_LIB_RM_VERSION_MISMATCH : NVML_SUCCESS;
+    return acts("mismatch") ? NVML_ERROR_LIB_RM_VERSION_MISMATCH : NVML_SUCCESS;
 }
 
 const char *nvmlErrorString(nvmlReturn_t result)
@@ -34,7 +40,7 @@ const char *nvmlErrorString(nvmlReturn_t result)
 
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *deviceCount)
 {
-    *deviceCount = 3;
+    *deviceCount = acts("jetson") ? 1 : 3;
     return NVML_SUCCESS;
 }
 
@@ -46,6 +52,8 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 
 nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 {
+    if (acts("jetson"))
+        return NVML_ERROR_NOT_SUPPORTED;
     *pci = (nvmlPciInfo_t){.bus = device->bus, .pciDeviceId = ~0U, .pciSubSystemId = ~0U};
     return NVML_SUCCESS;
 }
