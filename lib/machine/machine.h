@@ -92,7 +92,7 @@ struct rw_nic {
 };
 
 struct rw_machine {
-    char source[16]; /* "live", "hwloc", "nccl" or "nvidia-smi" */
+    char source[16]; /* "live", "hwloc", "nccl", or the tool that printed a table */
     bool is_here;    /* whether this process runs on it, so that binding means something */
     bool cuda_order; /* whether NVIDIA's indices came from CUDA itself, and not from PCI order */
     bool stated_distances; /* whether the source gave a matrix in place of a tree */

@@ -1,10 +1,11 @@
-/* Undoes what editors and shells do to a file, and hands it to the reader of its format. */
+/* Undoes what editors and shells do to a file, and hands the description in it to its reader. */
 #include "machine/read.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
+#include "machine/search.h"
 
 #define BLANKS " \t\r\n"
 
@@ -38,29 +39,11 @@ static bool decode(const unsigned char *bytes, size_t count, struct rw_buffer *t
     return true;
 }
 
-static bool is_xml(const char *text)
+/* Where no line ends in LF, they end in CR. */
+static void mend_line_ends(char *text)
 {
-    return rw_starts_with(text, "<?") || rw_starts_with(text, "<!") ||
-           rw_starts_with(text, "<topology") || rw_starts_with(text, "<system");
-}
-
-/* A document copied from a bug report may come in a Markdown fence, with prose around it. If so,
- * this ends the text with the document and gives its start. */
-static char *unfence(char *text)
-{
-    for (char *fence = text; (fence = strstr(fence, "```")) && strchr(fence, '\n');) {
-        char *inside = strchr(fence, '\n');
-        inside += strspn(inside, BLANKS);
-        bool is_ours =
-            *inside == '{' && rw_starts_with(inside + 1 + strspn(inside + 1, BLANKS), "\"schema\"");
-        fence = inside;
-        if (!is_ours && !is_xml(inside))
-            continue;
-        if ((fence = strstr(inside, "```")))
-            *fence = '\0';
-        return inside;
-    }
-    return text;
+    for (char *at = strchr(text, '\n') ? NULL : text; at && (at = strchr(at, '\r'));)
+        *at = '\n';
 }
 
 static bool read_xml(rw_machine *machine, const char *text, rw_error *error)
@@ -78,6 +61,66 @@ static bool read_xml(rw_machine *machine, const char *text, rw_error *error)
     return good;
 }
 
+static const struct {
+    const char *name;
+    bool (*read)(rw_machine *machine, const char *text, rw_error *error);
+} formats[] = {
+    [RW_JSON] = {"rankwire's JSON", rw_read_json},
+    [RW_HWLOC_XML] = {"hwloc's XML", read_xml},
+    [RW_NCCL_XML] = {"NCCL's XML", read_xml},
+    [RW_NVIDIA_SMI] = {"nvidia-smi's matrix", rw_read_nvidia_smi},
+    [RW_ROCM_SMI] = {"rocm-smi's output", rw_read_rocm_smi},
+    [RW_AMD_SMI] = {"amd-smi's table", rw_read_amd_smi},
+};
+
+static bool find_description(struct rw_search *search, rw_error *error)
+{
+    const char *start = search->text.start + strspn(search->text.start, BLANKS);
+    if (!*start)
+        return rw_fail(error, "it is empty");
+    rw_find_json(search);
+    rw_find_xml(search);
+    if (!rw_find_nvidia_smi(search) || !rw_find_rocm_smi(search) || !rw_find_amd_smi(search))
+        return rw_fail_memory(error);
+    if (search->best.quality != RW_ABSENT)
+        return true;
+    /* The reader of JSON or XML can say better what is wrong with one. */
+    if (*start == '{')
+        rw_search_offer(search, RW_JSON, RW_DOUBTFUL, start, NULL);
+    else if (rw_starts_with(start, "<?xml") || rw_starts_with(start, "<!DOCTYPE"))
+        rw_search_offer(search, RW_HWLOC_XML, RW_DOUBTFUL, start, NULL);
+    return search->best.quality != RW_ABSENT ||
+           rw_fail(error,
+                   "it holds no description of a machine.\nGive hwloc's or NCCL's XML, or the "
+                   "output of 'rankwire topo --json', 'nvidia-smi topo -m',\n'rocm-smi "
+                   "--showtopo' or 'amd-smi topology'. A table needs its header, on one line.");
+}
+
+static size_t line_of(const struct rw_search *search, const struct rw_passage *passage)
+{
+    size_t line = 1;
+    for (const char *at = search->text.start; at < passage->text.start; at++)
+        line += *at == '\n';
+    return line;
+}
+
+/* The reader gets the passage below as many empty lines as it had lines above it, so that a message
+ * gives the file's line. Only an XML declaration must come first. */
+static bool read_best(rw_machine *machine, const struct rw_search *search, rw_error *error)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
+    const struct rw_passage *best = &search->best;
+    size_t line = rw_starts_with(best->text.start, "<?xml") ? 1 : line_of(search, best);
+    while (--line > 0)
+        rw_buffer_add(&text, "\n", 1);
+    rw_buffer_add(&text, best->text.start, best->text.length);
+    if (text.failed)
+        return rw_fail_memory(error);
+    if (best->format == RW_JSON)
+        rw_blank_margins(text.data);
+    return formats[best->format].read(machine, text.data, error);
+}
+
 static bool read_any(rw_machine *machine, const char *bytes, size_t count, rw_error *error)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer decoded = {0};
@@ -85,16 +128,18 @@ static bool read_any(rw_machine *machine, const char *bytes, size_t count, rw_er
         return rw_fail(error, RW_TOPOLOGY_TOO_LARGE);
     if (!decode((const unsigned char *)bytes, count, &decoded, error))
         return false;
-    char *text = decoded.data;
-    text += rw_starts_with(text, "\xef\xbb\xbf") ? 3 : 0;
-    const char *start = text + strspn(text, BLANKS);
-    if (!*start)
-        return rw_fail(error, "it is empty");
-    if (!is_xml(start) && *start != '{')
-        start = text = unfence(text);
-    if (is_xml(start))
-        return read_xml(machine, start, error);
-    return *start == '{' ? rw_read_json(machine, text, error) : rw_read_smi(machine, text, error);
+    mend_line_ends(decoded.data);
+    size_t mark = rw_starts_with(decoded.data, "\xef\xbb\xbf") ? 3 : 0;
+    struct rw_search search = {.text = {decoded.data + mark, decoded.length - mark}};
+    if (!find_description(&search, error) || !read_best(machine, &search, error))
+        return false;
+    if (search.second.quality >= RW_PARTIAL)
+        rw_strings_add(&machine->warnings,
+                       "the file holds more than one description of a machine: %s at line %zu is "
+                       "read, and %s at line %zu is not",
+                       formats[search.best.format].name, line_of(&search, &search.best),
+                       formats[search.second.format].name, line_of(&search, &search.second));
+    return true;
 }
 
 rw_machine *rw_machine_parse(const char *bytes, size_t count, rw_error *error)

@@ -32,34 +32,56 @@ static int compare_domains(const void *left, const void *right)
     return rw_cpus_from(&a->cpus, 0) - rw_cpus_from(&b->cpus, 0);
 }
 
-/* Linux numbers the first thread of every core, then the second. So where a file lists no cores, a
- * node of two equal runs, such as 0-23,48-71, is taken for cores of two threads. */
-static bool guess_cores(rw_machine *machine, const struct rw_cpus *node, rw_error *error)
+/* Linux numbers the first thread of every core, then the second. So where a set is made of runs,
+ * and its upper half repeats the lower after a gap, as in 0-23,48-71, this gives the distance
+ * between the two threads of a core. Otherwise it gives 0. */
+static int thread_distance(const struct rw_cpus *cpus)
 {
-    int first = rw_cpus_from(node, 0), run = 0;
-    while (rw_cpus_has(node, first + run))
-        run++;
-    if (run < 2 || rw_cpus_count(node) != 2 * run)
-        return true;
-    int second = rw_cpus_from(node, first + run);
-    if (rw_cpus_from(node, second + run) >= 0)
-        return true;
-    for (int i = 0; i < run; i++) {
+    int count = rw_cpus_count(cpus), first = rw_cpus_from(cpus, 0), middle = first;
+    if (count == 0 || count % 2 != 0 || !rw_cpus_has(cpus, first + 1))
+        return 0;
+    for (int i = 0; i < count / 2; i++)
+        middle = rw_cpus_from(cpus, middle + 1);
+    for (int cpu = first; cpu < middle; cpu = rw_cpus_from(cpus, cpu + 1))
+        if (!rw_cpus_has(cpus, cpu + middle - first))
+            return 0;
+    return rw_cpus_has(cpus, middle - 1) ? 0 : middle - first;
+}
+
+/* Adds the cores of a set that has no CPU in `paired` yet. */
+static bool pair_threads(rw_machine *machine, const struct rw_cpus *cpus, struct rw_cpus *paired,
+                         rw_error *error)
+{
+    struct rw_cpus taken = rw_cpus_common(cpus, paired);
+    int distance = rw_cpus_empty(&taken) ? thread_distance(cpus) : 0, first = rw_cpus_from(cpus, 0);
+    for (int cpu = first; cpu < first + distance; cpu = rw_cpus_from(cpus, cpu + 1)) {
         struct rw_cpus core = {0};
-        rw_cpus_add(&core, first + i);
-        rw_cpus_add(&core, second + i);
+        rw_cpus_add(&core, cpu);
+        rw_cpus_add(&core, cpu + distance);
+        rw_cpus_merge(paired, &core);
         if (!rw_machine_add_domain(machine, RW_CORE, RW_UNKNOWN, &core, error))
             return false;
     }
     return true;
 }
 
+/* For a file that lists no cores. One without NUMA nodes still tells the CPUs near each device. */
+static bool guess_cores(rw_machine *machine, rw_error *error)
+{
+    struct rw_cpus paired = {0};
+    for (size_t i = 0; i < machine->domain_count[RW_NUMA]; i++)
+        if (!pair_threads(machine, &machine->domains[RW_NUMA][i].cpus, &paired, error))
+            return false;
+    for (size_t i = 0; i < site_count(machine); i++)
+        if (!pair_threads(machine, &site_at(machine, i)->cpus, &paired, error))
+            return false;
+    return true;
+}
+
 static bool settle_cpus(rw_machine *machine, rw_error *error)
 {
-    bool lists_cores = machine->domain_count[RW_CORE] > 0;
-    for (size_t i = 0; !lists_cores && i < machine->domain_count[RW_NUMA]; i++)
-        if (!guess_cores(machine, &machine->domains[RW_NUMA][i].cpus, error))
-            return false;
+    if (machine->domain_count[RW_CORE] == 0 && !guess_cores(machine, error))
+        return false;
     for (int level = 0; level < RW_LEVEL_COUNT; level++) {
         sort(machine->domains[level], machine->domain_count[level], sizeof(struct rw_domain),
              compare_domains);
