@@ -14,6 +14,7 @@
 #include "base/resolve.h"
 #include "base/socket.h"
 #include "hosts/hosts.h"
+#include "hosts/ports.h"
 #include "join/protocol.h"
 #include "launcher/launcher.h"
 #include "say.h"
@@ -166,8 +167,11 @@ static void gather_words(struct dispatch *dispatch, char **words)
     snprintf(id, sizeof id, "%016" PRIx64, rw_random_id());
     if (!option_is_given(&flags->rdzv_id))
         rw_list_add(options, "--rdzv-id=%s", id);
-    if (!option_is_given(&flags->master_port) && dispatch->hosts.count > 1)
-        rw_list_add(options, "--master-port=%d", rw_job_port(id, 0));
+    if (option_is_given(&flags->master_port) || dispatch->hosts.count == 1)
+        return;
+    rw_list_add(options, "--master-port=%d", rw_job_port(id, 0));
+    if (!option_is_given(&flags->fallback_ports))
+        rw_list_add(options, "--fallback-ports=%s", fallback_ports(id).text);
 }
 
 /* The path by which the user came is likelier to hold elsewhere than where its links lead here. */

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "hosts/hosts.h"
+#include "hosts/ports.h"
 #include "launcher/launcher.h"
 #include "say.h"
 
@@ -17,7 +18,8 @@ static void fill(struct option_value *value, const struct rw_env *values, const 
 static void warn_if_srun_is_forgotten(const struct job_flags *flags, const struct rw_env *env)
 {
     int nodes = rw_slurm_outside_step(env, "SLURM_JOB_NUM_NODES");
-    if (nodes > 1 && !flags->hosts.text && !flags->hostfile.text)
+    if (nodes > 1 && !flags->hosts.text && !flags->hostfile.text &&
+        !option_is_given(&flags->nnodes))
         say("warning: Slurm gave this job %d nodes, but srun did not start this command, so it "
             "runs "
             "on one.\nTo use them all: srun --ntasks-per-node=1 rankwire run ...",
@@ -93,6 +95,7 @@ bool slurm_fill_flags(struct job_flags *flags, const struct rw_env *env, struct 
     rw_env_set(values, "SLURM_NODEID", "%d", task.node);
     rw_env_set(values, "SLURM_STEP_NODELIST", "%s", hosts.at[0]);
     rw_env_set(values, "SLURM_STEP_ID", "%d", rw_job_port(task.job, 0));
+    rw_env_set(values, "SLURM_STEPID", "%s", fallback_ports(task.job).text);
     rw_env_set(values, "SLURM_JOB_ID", "slurm-%s", task.job);
     need_memory(!values->failed);
     fill(&flags->nnodes, values, "SLURM_STEP_NUM_NODES");
@@ -100,6 +103,8 @@ bool slurm_fill_flags(struct job_flags *flags, const struct rw_env *env, struct 
     fill(&flags->rdzv_id, values, "SLURM_JOB_ID");
     if (!option_is_given(&flags->rdzv_endpoint)) {
         fill(&flags->master_addr, values, "SLURM_STEP_NODELIST");
+        if (!option_is_given(&flags->master_port))
+            fill(&flags->fallback_ports, values, "SLURM_STEPID");
         fill(&flags->master_port, values, "SLURM_STEP_ID");
     }
     return true;
