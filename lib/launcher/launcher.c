@@ -17,6 +17,9 @@ struct launcher {
 
     /* Adds what takes more than reading a number. May be NULL. */
     bool (*finish)(const struct rw_env *env, struct rw_identity *identity, rw_error *error);
+
+    /* Whether its variables are only srun's way of telling a program of the step. May be NULL. */
+    bool (*is_slurms)(const struct rw_env *env);
 };
 
 /* Its workers all inherit one mask, except under --virtual-local-rank, where each is local rank 0.
@@ -60,40 +63,75 @@ static bool finish_pod(const struct rw_env *env, struct rw_identity *identity, r
     return true;
 }
 
+static bool finish_flux(const struct rw_env *env, struct rw_identity *identity, rw_error *error)
+{
+    (void)error;
+    const char *nodes = rw_env_get(env, "FLUX_JOB_NNODES");
+    if (nodes && strcmp(nodes, "1") == 0)
+        identity->local_size = identity->world_size;
+    return true;
+}
+
+/* Several of srun's plugins set these. But a step of one task cannot be a PMI job of more. */
+static bool is_slurms_pmi(const struct rw_env *env)
+{
+    const char *tasks = rw_env_nonempty(env, "SLURM_STEP_NUM_TASKS");
+    const char *size = rw_env_nonempty(env, "PMI_SIZE");
+    return tasks && (strcmp(tasks, "1") != 0 || strcmp(size, "1") == 0);
+}
+
+static bool is_slurms_pmix(const struct rw_env *env)
+{
+    return rw_env_nonempty(env, "SLURM_STEP_NUM_TASKS") && rw_slurm_serves_pmix(env);
+}
+
+#define COMM_WORLD(prefix)                                                                 \
+    prefix "_COMM_WORLD_RANK", prefix "_COMM_WORLD_SIZE", prefix "_COMM_WORLD_LOCAL_RANK", \
+        prefix "_COMM_WORLD_LOCAL_SIZE"
 #define TORCH_RANKS "RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"
 
 /* Innermost first: no launcher clears the variables of the one that started it. */
 /* clang-format off */
 static const struct launcher launchers[] = {
     {"rankwire", {"RANKWIRE_LAUNCHER", "LOCAL_RANK"}, TORCH_RANKS, "GROUP_RANK",
-     {"TORCHELASTIC_RUN_ID"}, finish_torchrun},
+     .job = {"TORCHELASTIC_RUN_ID"}, .finish = finish_torchrun},
     {"torchrun", {"TORCHELASTIC_RUN_ID", "LOCAL_RANK"}, TORCH_RANKS, "GROUP_RANK",
-     {"TORCHELASTIC_RUN_ID"}, finish_torchrun},
-    {"ray", {"RAY_JOB_ID", "LOCAL_RANK"}, TORCH_RANKS, "NODE_RANK", {0}, finish_ray_train},
+     .job = {"TORCHELASTIC_RUN_ID"}, .finish = finish_torchrun},
+    {"ray", {"RAY_JOB_ID", "LOCAL_RANK"}, TORCH_RANKS, "NODE_RANK", .finish = finish_ray_train},
     /* DeepSpeed and others that speak torchrun's language, or a job script: see reconcile */
-    {"torchrun", {"LOCAL_RANK"}, TORCH_RANKS, "GROUP_RANK", {0}, finish_torchrun},
+    {"torchrun", {"LOCAL_RANK"}, TORCH_RANKS, "GROUP_RANK", .finish = finish_torchrun},
     /* an actor, whose rank is the engine's to give; it outranks whatever started Ray */
-    {"ray", {"RAY_JOB_ID"}, NULL, NULL, NULL, NULL, NULL, {0}, NULL},
-    {"openmpi", {0}, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
-     "OMPI_COMM_WORLD_LOCAL_SIZE", NULL, {"PMIX_NAMESPACE"}, NULL},
+    {"ray", {"RAY_JOB_ID"}, .rank = NULL},
+    {"openmpi", {0}, COMM_WORLD("OMPI"), .job = {"PMIX_NAMESPACE"}},
     {"pals", {0}, "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_NODEID",
-     {"PALS_APID"}, NULL},
-    /* Slurm and Flux set PMI_RANK too, but not Hydra's local rank */
-    {"hydra", {"MPI_LOCALRANKID"}, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS",
-     NULL, {0}, NULL},
-    {"hydra", {"MPI_LOCALRANKID"}, "PMI_ID", NULL, "MPI_LOCALRANKID", "MPI_LOCALNRANKS", NULL, {0},
-     NULL},
+     .job = {"PALS_APID"}, .is_slurms = rw_slurm_imitates_pals},
+    /* MPICH, Intel MPI and MVAPICH. Slurm and Flux set PMI_RANK too, but not Hydra's local rank */
+    {"hydra", {"MPI_LOCALRANKID"}, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
+     .local_size = "MPI_LOCALNRANKS"},
+    {"mvapich", {"MV2_COMM_WORLD_SIZE"}, COMM_WORLD("MV2"), .job = {"MPIRUN_ID"}},
+    {"mvapich", {"MVP_COMM_WORLD_SIZE"}, COMM_WORLD("MVP"), .job = {"MPIRUN_ID"}},
+    {"hydra", {"MPI_LOCALRANKID"}, "PMI_ID", NULL, "MPI_LOCALRANKID",
+     .local_size = "MPI_LOCALNRANKS"},
     {"jsrun", {0}, "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_LOCAL_RANK",
-     "JSM_NAMESPACE_LOCAL_SIZE", NULL, {"PMIX_NAMESPACE"}, NULL},
-    {"flux", {0}, "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID", NULL, NULL,
-     {"FLUX_JOB_ID"}, NULL},
+     "JSM_NAMESPACE_LOCAL_SIZE", .job = {"PMIX_NAMESPACE"}},
+    {"flux", {0}, "FLUX_TASK_RANK", "FLUX_JOB_SIZE", "FLUX_TASK_LOCAL_ID", .job = {"FLUX_JOB_ID"},
+     .finish = finish_flux},
+    {"horovod", {"HOROVOD_SIZE"}, "HOROVOD_RANK", "HOROVOD_SIZE", "HOROVOD_LOCAL_RANK",
+     .local_size = "HOROVOD_LOCAL_SIZE"},
+    /* any launcher that speaks one of the two interfaces of MPI's start-up */
+    {"pmi", {"PMI_SIZE"}, "PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE",
+     .job = {"PMI_JOBID"}, .is_slurms = is_slurms_pmi},
+    {"pmix", {"PMIX_NAMESPACE"}, "PMIX_RANK", .job = {"PMIX_NAMESPACE"},
+     .is_slurms = is_slurms_pmix},
     /* a batch script has SLURM_PROCID too, but no step */
     {"slurm", {"SLURM_STEP_NUM_TASKS"}, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
-     NULL, "SLURM_NODEID", {"SLURM_JOB_ID", "SLURM_STEP_ID"}, finish_slurm},
-    {"kubeflow", {"KUBERNETES_SERVICE_HOST", "WORLD_SIZE"}, "RANK", "WORLD_SIZE", NULL, NULL, NULL,
-     {0}, finish_pod},
-    {"kubeflow", {"PET_NNODES"}, "PET_NODE_RANK", "PET_NNODES", NULL, NULL, NULL, {0}, finish_pod},
-    {"none", {0}, NULL, NULL, NULL, NULL, NULL, {0}, NULL},
+     NULL, "SLURM_NODEID", .job = {"SLURM_JOB_ID", "SLURM_STEP_ID"}, .finish = finish_slurm},
+    {"kubeflow", {"KUBERNETES_SERVICE_HOST", "WORLD_SIZE"}, "RANK", "WORLD_SIZE",
+     .finish = finish_pod},
+    {"kubeflow", {"PET_NNODES"}, "PET_NODE_RANK", "PET_NNODES", .finish = finish_pod},
+    /* all that PyTorch's env:// asks for */
+    {"torchrun", {"WORLD_SIZE"}, TORCH_RANKS, .node = "GROUP_RANK"},
+    {.name = "none"},
 };
 /* clang-format on */
 
@@ -102,7 +140,8 @@ static bool is_present(const struct launcher *launcher, const struct rw_env *env
     for (size_t i = 0; i < RW_COUNT(launcher->signs); i++)
         if (launcher->signs[i] && !rw_env_nonempty(env, launcher->signs[i]))
             return false;
-    return !launcher->rank || rw_env_nonempty(env, launcher->rank);
+    return (!launcher->rank || rw_env_nonempty(env, launcher->rank)) &&
+           !(launcher->is_slurms && launcher->is_slurms(env));
 }
 
 struct mark {
@@ -311,7 +350,13 @@ static void reconcile(const struct launcher *inner, const struct launcher *outer
         note_dispute(identity, &told, &task, outer->rank);
 }
 
-bool rw_identify(const struct rw_env *env, struct rw_identity *identity, rw_error *error)
+void rw_identity_alone(struct rw_identity *identity)
+{
+    const struct rw_env nothing = {0};
+    read_identity(find_innermost(&nothing), &nothing, identity, &(rw_error){""});
+}
+
+static bool identify(const struct rw_env *env, struct rw_identity *identity, rw_error *error)
 {
     const struct launcher *inner = find_innermost(env), *outer = find_outer(inner, env);
     if (!read_identity(inner, env, identity, error))
@@ -320,4 +365,14 @@ bool rw_identify(const struct rw_env *env, struct rw_identity *identity, rw_erro
         reconcile(inner, outer, env, identity);
     return check_below(identity, "rank", identity->rank, identity->world_size, error) &&
            check_below(identity, "local rank", identity->local_rank, identity->local_size, error);
+}
+
+bool rw_identify(const struct rw_env *env, struct rw_identity *identity, rw_error *error)
+{
+    if (!rw_slurm_is_shell(env))
+        return identify(env, identity, error);
+    RW_AUTO(rw_env_free) struct rw_env outside = {0};
+    rw_env_copy(&outside, env);
+    rw_slurm_forget_step(&outside);
+    return identify(&outside, identity, error) && (!outside.failed || rw_fail_memory(error));
 }

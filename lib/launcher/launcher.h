@@ -31,6 +31,12 @@ struct rw_identity {
 /* Takes the innermost launcher. Fails if its variables are malformed or contradict each other. */
 bool rw_identify(const struct rw_env *env, struct rw_identity *identity, rw_error *error);
 
+/* Makes it the identity of a process that no launcher started. */
+void rw_identity_alone(struct rw_identity *identity);
+
+/* For a process that the table makes rank 0 of 1: fails if some variable calls it another rank. */
+bool rw_check_is_alone(const struct rw_env *env, struct rw_strings *warnings, rw_error *error);
+
 /* Notes in a rank's finished environment which launchers show there. Any that shows later was
  * started from within the rank, and so is the innermost. */
 void rw_mark_launchers(struct rw_env *env);
@@ -43,10 +49,21 @@ bool rw_slurm_tasks_on(const char *list, int node, int *tasks);
 
 enum rw_ownership rw_slurm_ownership(const struct rw_env *env);
 
+/* Whether PMIx's variables, or those of PALS, come from one of srun's MPI plugins. */
+bool rw_slurm_serves_pmix(const struct rw_env *env);
+bool rw_slurm_imitates_pals(const struct rw_env *env);
+
+/* Whether this process was started from the interactive shell of a step, and so is not one of the
+ * step's tasks. Looks at the task's process, where there is a terminal in the job. */
+bool rw_slurm_is_shell(const struct rw_env *env);
+
+/* Unsets what makes that shell look like a task. */
+void rw_slurm_forget_step(struct rw_env *env);
+
 /* The first `wanted` hosts of the step, by node number. Fails if there is not even one. */
 bool rw_slurm_hosts(const struct rw_env *env, size_t wanted, struct rw_strings *hosts,
                     rw_error *error);
 
-/* In a batch script or salloc's shell, outside any step: the number in one of the allocation's
- * variables, such as SLURM_JOB_NUM_NODES. Anywhere else, 0. */
+/* In a batch script or an interactive shell, outside any task: the number in one of the
+ * allocation's variables, such as SLURM_JOB_NUM_NODES. Anywhere else, 0. */
 int rw_slurm_outside_step(const struct rw_env *env, const char *variable);

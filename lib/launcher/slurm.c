@@ -50,6 +50,19 @@ enum rw_ownership rw_slurm_ownership(const struct rw_env *env)
     return on_node && strcmp(on_node, "1") == 0 ? RW_DEVICES_SHARED : RW_DEVICES_EITHER;
 }
 
+bool rw_slurm_serves_pmix(const struct rw_env *env)
+{
+    const char *name = rw_env_get(env, "PMIX_NAMESPACE");
+    return name && rw_starts_with(name, "slurm.pmix.");
+}
+
+/* The cray_shasta plugin calls the application JOB.STEP, where PALS itself gives a UUID. */
+bool rw_slurm_imitates_pals(const struct rw_env *env)
+{
+    const char *id = rw_env_get(env, "PALS_APID"), *job = rw_env_nonempty(env, "SLURM_JOB_ID");
+    return id && job && rw_starts_with(id, job) && id[strlen(job)] == '.';
+}
+
 /* The job's own list may be longer than the step's. */
 bool rw_slurm_hosts(const struct rw_env *env, size_t wanted, struct rw_strings *hosts,
                     rw_error *error)
@@ -66,7 +79,7 @@ int rw_slurm_outside_step(const struct rw_env *env, const char *variable)
 {
     const char *text = rw_env_get(env, variable);
     int64_t number;
-    bool is_outside =
-        rw_env_nonempty(env, "SLURM_JOB_ID") && !rw_env_nonempty(env, "SLURM_STEP_NUM_TASKS");
+    bool is_outside = rw_env_nonempty(env, "SLURM_JOB_ID") &&
+                      (!rw_env_nonempty(env, "SLURM_STEP_NUM_TASKS") || rw_slurm_is_shell(env));
     return is_outside && text && rw_parse_integer(text, 1, RW_MAX_RANKS, &number) ? (int)number : 0;
 }

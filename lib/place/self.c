@@ -1,4 +1,6 @@
 /* Places the calling process, which some launcher or engine started. */
+#include "place/self.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,6 +48,23 @@ static bool numbers_only_the_engine(const struct rw_identity *identity, const st
            (!identity->speaks_torch || identity->world_size == 1);
 }
 
+/* Launchers fill one host after another unless told otherwise. A meeting finds out for certain. */
+static int presume_local_rank(const struct rw_identity *identity, size_t room,
+                              const rw_request *request, struct rw_strings *warnings)
+{
+    if (identity->local_rank != RW_UNKNOWN || identity->world_size == 1)
+        return RW_MAX(identity->local_rank, 0);
+    int on_host = identity->local_size != RW_UNKNOWN ? identity->local_size : (int)room;
+    if (on_host <= 1)
+        return 0;
+    if (!request->meets_others)
+        rw_strings_add(warnings,
+                       "nothing tells rank %d (%s) its local rank, so %d ranks to a host are "
+                       "assumed.\nStart the program with 'rankwire exec', which finds out.",
+                       identity->rank, identity->launcher, on_host);
+    return identity->rank % on_host;
+}
+
 /* A mask that leaves just enough for one process, or for one replica, was made for it. Nothing in
  * the environment proves that, so it is said aloud. */
 static void find_seat(struct self *self, const struct rw_view *view, const rw_request *request,
@@ -56,7 +75,7 @@ static void find_seat(struct self *self, const struct rw_view *view, const rw_re
     self->owns_devices = view->count > 0 && request->assigned_device != RW_UNKNOWN;
     if (self->owns_devices)
         return;
-    self->seat = RW_MAX(identity->local_rank, 0);
+    self->seat = presume_local_rank(identity, view->count > 0 ? room : 0, request, warnings);
     self->seats = identity->local_size;
     /* An engine inside a Ray actor hands the actor's devices on to its workers. */
     bool is_handed_on = !identity->numbered && is_engine_worker(request) && room > 1;
@@ -231,14 +250,22 @@ static bool recall(rw_plan *plan, const rw_request *request, struct rw_identity 
     return false;
 }
 
-static bool fill_plan(rw_plan *plan, const rw_machine *machine, const rw_request *request,
-                      rw_error *error)
+/* A step of one task is often just the place from which another launcher is started. */
+static bool seems_alone(const struct rw_identity *identity, const rw_request *request)
 {
-    struct self self = {0};
-    if (!rw_identify(&request->env, &self.identity, error))
-        return false;
+    return !is_engine_worker(request) &&
+           (strcmp(identity->launcher, "none") == 0 ||
+            (strcmp(identity->launcher, "slurm") == 0 && identity->world_size == 1));
+}
+
+static bool fill_plan(rw_plan *plan, const struct rw_identity *identity, const rw_machine *machine,
+                      const rw_request *request, rw_error *error)
+{
+    struct self self = {.identity = *identity};
     if (recall(plan, request, &self.identity))
         return true;
+    if (seems_alone(identity, request) && !rw_check_is_alone(&request->env, &plan->warnings, error))
+        return false;
     if (self.identity.has_stale_numbers)
         rw_strings_add(&plan->warnings, "%s", self.identity.dispute);
     rw_machine *opened = machine ? NULL : rw_machine_open(request, error);
@@ -248,8 +275,18 @@ static bool fill_plan(rw_plan *plan, const rw_machine *machine, const rw_request
     return good;
 }
 
-rw_plan *rw_plan_self(const rw_machine *machine, const rw_request *request, rw_error *error)
+rw_plan *rw_plan_as(const struct rw_identity *identity, const rw_machine *machine,
+                    const rw_request *request, rw_error *error)
 {
     rw_plan *plan = calloc(1, sizeof *plan);
-    return rw_plan_finish(plan, plan && fill_plan(plan, machine, request, error), error);
+    return rw_plan_finish(plan, plan && fill_plan(plan, identity, machine, request, error), error);
+}
+
+/* PMIx is not asked for what the variables leave out: that would break a later MPI_Init. */
+rw_plan *rw_plan_self(const rw_machine *machine, const rw_request *request, rw_error *error)
+{
+    struct rw_identity identity;
+    return rw_identify(&request->env, &identity, error)
+               ? rw_plan_as(&identity, machine, request, error)
+               : NULL;
 }

@@ -55,6 +55,14 @@ def host(hosts):
         (f"{STEP} RAY_JOB_ID=a", ("ray", 0, 1, 0, 1, 0)),
         ("KUBERNETES_SERVICE_HOST=a RANK=3 WORLD_SIZE=4", ("kubeflow", 3, 4, 0, 1, 3)),
         ("PET_NNODES=4 PET_NODE_RANK=3", ("kubeflow", 3, 4, 0, 1, 3)),
+        (OPENMPI.replace("OMPI", "MV2") + " PMI_ID=6", ("mvapich", 6, 8, 2, 4, None)),
+        (OPENMPI.replace("OMPI", "MVP"), ("mvapich", 6, 8, 2, 4, None)),
+        (OPENMPI.replace("OMPI_COMM_WORLD", "HOROVOD"), ("horovod", 6, 8, 2, 4, None)),
+        (f"{ONE_TASK} {PMI} PMI_LOCAL_RANK=2 PMI_LOCAL_SIZE=4", ("pmi", 6, 8, 2, 4, None)),
+        (f"{STEP} PMIX_RANK=6 PMIX_NAMESPACE=slurm.pmix.1.0", ("slurm", 6, 8, 2, 4, 2)),
+        (f"{STEP} SLURM_JOB_ID=7 PALS_APID=7.0 PALS_RANKID=6", ("slurm", 6, 8, 2, 4, 2)),
+        (f"{BATCH} SLURM_STEP_NUM_TASKS=8 SLURM_PTY_PORT=4000", ("none", 0, 1, 0, 1, 0)),
+        (f"{STEP} SLURM_PTY_PORT=4000", ("slurm", 6, 8, 2, 4, 2)),
     ],
 )
 def test_the_innermost_launcher_wins(host, env, expected):
@@ -62,6 +70,27 @@ def test_the_innermost_launcher_wins(host, env, expected):
     fields = ("launcher", "rank", "world_size", "local_rank", "local_size", "node")
     assert tuple(map(me.get, fields)) == expected
     assert me["device"] == f"cuda:{me['local_rank']}"
+
+
+@pytest.mark.parametrize(
+    ("env", "size"),
+    [(PMI, 8), ("RANK=6 WORLD_SIZE=8", 8), (f"{ONE_TASK} PMIX_RANK=6 PMIX_NAMESPACE=a", None)],
+)
+def test_a_local_rank_that_is_only_presumed_is_said_to_be(host, env, size):
+    me = host.json("whoami", **variables(env))
+    assert (me["rank"], me["world_size"], me["local_rank"]) == (6, size, None)
+    assert me["device"] == "cuda:6"
+    assert b"8 ranks to a host are assumed" in host.run("whoami", **variables(env)).stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["ALPS_APP_PE", "PMI_RANK", "PMI_ID", "PMIX_RANK", "NEW_COMM_WORLD_RANK", "SLURM_PROCID"],
+)
+def test_a_launcher_that_cannot_be_read_is_no_world_of_one(host, name):
+    assert f"{name} is 3" in host.refusal("whoami", **{name: 3})
+    assert host.json("whoami", **{name: 0})["world_size"] == 1
+    assert host.json("whoami", RANK=3, WORLD_SIZE=4, **{name: 3})["rank"] == 3
 
 
 @pytest.mark.parametrize(

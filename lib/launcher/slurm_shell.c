@@ -1,0 +1,105 @@
+/*
+ * `srun -n 8 --pty bash` starts eight shells, but only the first has the terminal, and the others
+ * end at once. A command typed there has all the variables of task 0 of 8, and no other tasks.
+ */
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "launcher/launcher.h"
+
+/* The step in which salloc runs its shell, under LaunchParameters=use_interactive_step. */
+#define INTERACTIVE_STEP "4294967290"
+
+enum { MAX_PROC_FILE = 16 << 20, MAX_ANCESTORS = 256 };
+
+static bool holds(const struct rw_env *env, const char *name, const char *value)
+{
+    const char *found = rw_env_get(env, name);
+    return found && strcmp(found, value) == 0;
+}
+
+static bool read_proc(pid_t pid, const char *name, struct rw_buffer *contents)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return rw_read_file(path, MAX_PROC_FILE, contents);
+}
+
+/* 0 if the process or the field is not there. */
+static uint64_t status_field(pid_t pid, const char *label, int base)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer status = {0};
+    const char *found =
+        read_proc(pid, "status", &status) ? strstr(rw_buffer_text(&status), label) : NULL;
+    return found ? strtoull(found + strlen(label), NULL, base) : 0;
+}
+
+/* A shell that reads commands from a terminal must outlive Ctrl-Z. One that runs a script does not.
+ */
+static bool has_job_control(pid_t pid)
+{
+    return status_field(pid, "\nSigIgn:", 16) >> (SIGTSTP - 1) & 1;
+}
+
+static bool is_part_of(pid_t pid, pid_t task)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer variables = {0};
+    char entry[48];
+    size_t size = (size_t)snprintf(entry, sizeof entry, "SLURM_TASK_PID=%d", task) + 1;
+    return read_proc(pid, "environ", &variables) &&
+           memmem(rw_buffer_text(&variables), variables.length, entry, size);
+}
+
+/* The shell may also be below the task, as in a container that srun started. */
+static bool was_typed(pid_t task)
+{
+    pid_t pid = getppid();
+    for (int i = 0; i < MAX_ANCESTORS && is_part_of(pid, task); i++) {
+        if (has_job_control(pid))
+            return true;
+        pid = (pid_t)status_field(pid, "\nPPid:", 10);
+    }
+    return has_job_control(task);
+}
+
+static bool has_terminal(void)
+{
+    int terminal = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return terminal >= 0 && close(terminal) == 0;
+}
+
+/* The variables do not settle it: srun --pty may run a program on every task, and any step that is
+ * started from the shell inherits SLURM_PTY_PORT. */
+bool rw_slurm_is_shell(const struct rw_env *env)
+{
+    if (holds(env, "SLURM_STEP_ID", INTERACTIVE_STEP))
+        return true;
+    if (!rw_env_nonempty(env, "SLURM_PTY_PORT") || !holds(env, "SLURM_PROCID", "0"))
+        return false;
+    const char *text = rw_env_get(env, "SLURM_TASK_PID");
+    int64_t task;
+    if (!text || !rw_parse_integer(text, 1, INT_MAX, &task))
+        return true;
+    if (is_part_of((pid_t)task, (pid_t)task))
+        return was_typed((pid_t)task);
+    /* A container with its own process ids hides the task. */
+    return !is_part_of(1, (pid_t)task) || has_terminal();
+}
+
+void rw_slurm_forget_step(struct rw_env *env)
+{
+    const char *tasks = rw_env_get(env, "SLURM_STEP_NUM_TASKS");
+    if (tasks && holds(env, "PMI_SIZE", tasks) && holds(env, "PMI_RANK", "0") &&
+        !rw_env_get(env, "MPI_LOCALRANKID"))
+        rw_env_unset(env, "PMI_RANK");
+    if (rw_slurm_serves_pmix(env))
+        rw_env_unset(env, "PMIX_RANK");
+    rw_env_unset(env, "SLURM_STEP_NUM_TASKS");
+}
