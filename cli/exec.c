@@ -1,5 +1,6 @@
 /* `rankwire exec`: under another launcher, joins the job as one rank and becomes the program. */
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -46,18 +47,23 @@ static bool read_usage(struct exec_options *options, struct placement *placement
         return rw_fail(error, "which program? Name it after the options, as in:\n"
                               "srun rankwire exec -- python train.py");
     return placement_read(placement, &options->placement, env, error) &&
-           placement_set(placement, "interface", &options->placement.interface, error) &&
-           placement_set(placement, "no-preflight", &options->placement.no_preflight, error) &&
            placement_set(placement, "master-addr", &options->master_addr, error) &&
            placement_set(placement, "master-port", &options->master_port, error) &&
            placement_set(placement, "join-timeout", &options->join_timeout, error);
+}
+
+/* A console that nobody reads must hold up neither the meeting nor the program. */
+static bool can_say(void)
+{
+    enum { PATIENCE_MS = 1000 };
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, PATIENCE_MS) > 0;
 }
 
 /* Signals keep their default actions, so there is nothing to interrupt the wait for. */
 static bool show_notice(void *unused, const char *notice)
 {
     (void)unused;
-    if (notice)
+    if (notice && can_say())
         say("%s", notice);
     return true;
 }
@@ -74,8 +80,9 @@ static int become(const struct program *program, char **arguments, const rw_plan
     rw_env_unset(&env, RW_SECRET_VARIABLE); /* Scripts and trackers log their environment. */
     need_memory(!env.failed);
 
-    say_warnings(&plan->warnings);
-    if (rw_plan_summary(plan))
+    if (plan->warnings.count > 0 && can_say())
+        say_warnings(&plan->warnings);
+    if (rw_plan_summary(plan) && can_say())
         say("%s", rw_plan_summary(plan));
     if (!rw_rank_bind(rank))
         say("warning: rank %d runs unbound: %s", rank->rank, strerror(errno));

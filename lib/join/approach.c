@@ -28,11 +28,12 @@ static const char *secret_of(const struct rw_approach *approach)
 static void add_addresses(const struct rw_endpoints *endpoints, struct rw_buffer *post)
 {
     size_t count = 0;
-    /* Each interface has its turn before any has a second. */
-    for (int round = 0; round < 2; round++) {
+    /* Each interface has its turn before any has a second. One that is down may come back. */
+    for (int round = 0; round < 3; round++) {
         for (int i = 0; i < endpoints->count && count < RW_MAX_DOORS - 2; i++) {
             const struct rw_endpoint *at = &endpoints->at[i];
-            if (at->first != (round == 0) || !at->running || rw_is_loopback(&at->address) ||
+            int turn = !at->running ? 2 : !at->first;
+            if (turn != round || rw_is_loopback(&at->address) ||
                 rw_is_ipv6_link_local(&at->address))
                 continue;
             rw_buffer_printf(post, "/%s", rw_address_name(&at->address).text);

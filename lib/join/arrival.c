@@ -10,9 +10,9 @@
 #include "join/board.h"
 #include "join/hydra.h"
 #include "join/join.h"
+#include "join/pmix_job.h"
 #include "net/interfaces.h"
-
-enum { DEFAULT_PATIENCE = 900 };
+#include "place/self.h"
 
 /* Seconds will pass before the program listens on the port. A connection that is closed on this
  * side first keeps the kernel from dealing it out for a minute, and does not hinder a listener. */
@@ -36,8 +36,11 @@ static bool describe_network(struct rw_attendee *attendee, rw_error *error)
     RW_AUTO(rw_endpoints_free) struct rw_endpoints endpoints = {0};
     RW_AUTO(rw_settings_free) struct rw_settings settings = {0};
     const rw_request *request = attendee->request;
-    if (!rw_read_endpoints(&endpoints, error) ||
-        !rw_settings_read(&settings, &request->user, request->interface, error))
+    if (!rw_read_endpoints(&endpoints, error))
+        return false;
+    if (request->no_tuning)
+        rw_settings_none(&settings);
+    else if (!rw_settings_read(&settings, &request->user, request->interface, error))
         return false;
     uint64_t hash = RW_HASH_SEED;
     for (const struct rw_setting *of = settings.of; of < settings.of + RW_LIBRARIES; of++)
@@ -105,12 +108,11 @@ static void gather_warnings(struct rw_attendee *attendee)
                     "it.\nPut srun before the command.",
                     tasks);
     const char *storage = rw_env_nonempty(env, RW_PMIX_STORAGE);
-    if (rw_venue_uses_pmix(&attendee->venue) && storage &&
-        strcmp(storage, RW_PMIX_PLAIN_STORAGE) != 0)
+    if (attendee->uses_pmix && storage && strcmp(storage, RW_PMIX_PLAIN_STORAGE) != 0)
         rw_list_add(&attendee->warnings,
-                    RW_PMIX_STORAGE
-                    "=%s becomes " RW_PMIX_PLAIN_STORAGE ", without which MPI_Init "
-                    "fails after rankwire has used PMIx.\nTo keep it, give --master-addr.",
+                    RW_PMIX_STORAGE "=%s becomes " RW_PMIX_PLAIN_STORAGE ", without which MPI_Init "
+                                    "fails after rankwire has used PMIx.\nTo keep it, give "
+                                    "--master-addr, and set RANK, LOCAL_RANK and WORLD_SIZE.",
                     storage);
     attendee->arrival.warnings = rw_buffer_span(&attendee->warnings);
 }
@@ -119,7 +121,8 @@ static bool describe_placement(struct rw_attendee *attendee, rw_error *error)
 {
     const rw_rank *rank = attendee->plan->ranks;
     struct rw_arrival *arrival = &attendee->arrival;
-    describe_devices(attendee, rank);
+    if (rank->local_rank != RW_UNKNOWN)
+        describe_devices(attendee, rank);
     arrival->backend = rank->backend;
     arrival->devices = rw_buffer_span(&attendee->devices);
     if (rank->owns_devices)
@@ -148,8 +151,8 @@ static bool check_world_size(const struct rw_identity *identity, const rw_reques
         return true;
     if (!identity->numbered)
         return rw_fail(error,
-                       "WORLD_SIZE is %s, but no launcher has numbered this process.\nSet RANK and "
-                       "LOCAL_RANK too, or unset WORLD_SIZE.",
+                       "WORLD_SIZE is %s, but no launcher has numbered this process.\nSet RANK "
+                       "too, or unset WORLD_SIZE.",
                        told);
     return rw_fail(error,
                    "the task counts disagree: WORLD_SIZE is %s, but %s started %d.\nUnset "
@@ -157,17 +160,33 @@ static bool check_world_size(const struct rw_identity *identity, const rw_reques
                    told, identity->launcher, identity->world_size);
 }
 
-static bool place(struct rw_attendee *attendee, rw_error *error)
+static bool make_plan(struct rw_attendee *attendee, rw_error *error)
 {
     rw_request request = *attendee->request;
     request.meets_others = true;
+    request.lenient |= request.no_tuning;
+    rw_plan *plan = rw_plan_as(&attendee->identity, attendee->machine, &request, error);
+    if (!plan)
+        return false;
+    rw_plan_free(attendee->plan);
+    attendee->plan = plan;
+    return true;
+}
+
+bool rw_attendee_place_at(struct rw_attendee *attendee, const struct rw_start *start,
+                          rw_error *error)
+{
+    attendee->identity.local_rank = start->local_rank;
+    attendee->identity.local_size = start->local_size;
+    return make_plan(attendee, error);
+}
+
+static bool place(struct rw_attendee *attendee, rw_error *error)
+{
     if (attendee->identity.has_stale_numbers)
         return rw_fail(error, "%s", attendee->identity.dispute);
-    attendee->machine = rw_machine_open(&request, error);
-    if (!attendee->machine)
-        return false;
-    attendee->plan = rw_plan_self(attendee->machine, &request, error);
-    if (!attendee->plan)
+    attendee->machine = rw_machine_open(attendee->request, error);
+    if (!attendee->machine || !make_plan(attendee, error))
         return false;
     /* An engine's worker has its numbers from the request. */
     const rw_rank *rank = attendee->plan->ranks;
@@ -179,6 +198,37 @@ static bool place(struct rw_attendee *attendee, rw_error *error)
     identity->node = rank->node;
     return check_world_size(identity, attendee->request, error) &&
            describe_placement(attendee, error) && describe_network(attendee, error);
+}
+
+bool rw_attendee_find_size(struct rw_attendee *attendee, rw_progress *progress, void *context,
+                           rw_error *error)
+{
+    const struct rw_env *env = &attendee->request->env;
+    struct rw_identity *identity = &attendee->identity;
+    if (identity->world_size != RW_UNKNOWN)
+        return true;
+    rw_error why = {""};
+    rw_time deadline = rw_now() + attendee->patience;
+    attendee->uses_pmix = !identity->speaks_torch && rw_env_nonempty(env, "PMIX_NAMESPACE");
+    enum rw_pmix_result result = RW_PMIX_ABSENT;
+    if (attendee->uses_pmix)
+        result = rw_pmix_complete(identity, env, deadline, progress, context, &why);
+    if (result == RW_PMIX_ANSWERED)
+        return true;
+    const char *told = identity->nested ? NULL : rw_env_get(env, "WORLD_SIZE");
+    int64_t size;
+    if (result == RW_PMIX_ABSENT && told &&
+        rw_parse_integer(told, identity->rank + 1, RW_MAX_RANKS, &size) &&
+        size >= identity->local_size)
+        identity->world_size = (int)size;
+    else if (result == RW_PMIX_ABSENT && identity->rank == 0 && identity->local_size == RW_UNKNOWN)
+        rw_identity_alone(identity); /* A leftover, or else the other ranks refuse. */
+    else if (attendee->uses_pmix)
+        return rw_fail(error,
+                       "rank %d (%s) cannot get the job's size from the launcher's PMIx: %s.\nPut "
+                       "the launcher's libpmix.so.2 on LD_LIBRARY_PATH, or set WORLD_SIZE.",
+                       identity->rank, identity->launcher, why.text);
+    return true;
 }
 
 bool rw_attendee_prepare(struct rw_attendee *attendee, const char *problem, rw_error *error)
@@ -196,6 +246,7 @@ bool rw_attendee_prepare(struct rw_attendee *attendee, const char *problem, rw_e
     if (!rw_venue_find(&attendee->venue, identity, has_pmi, request, error))
         return false;
 
+    attendee->uses_pmix |= rw_venue_uses_pmix(&attendee->venue);
     if (attendee->plan)
         gather_warnings(attendee);
     rw_read_host_name(attendee->host, sizeof attendee->host);
@@ -206,10 +257,10 @@ bool rw_attendee_prepare(struct rw_attendee *attendee, const char *problem, rw_e
     arrival->node = identity->node;
     arrival->host = attendee->host;
     arrival->launcher = identity->launcher;
-    arrival->patience =
-        request->join_timeout == RW_UNKNOWN ? DEFAULT_PATIENCE : request->join_timeout;
+    arrival->patience = attendee->patience;
     arrival->problem = attendee->problem.text;
-    arrival->ranks_per_device = rw_or_one(request->ranks_per_device);
+    arrival->ranks_per_device =
+        request->no_tuning ? RW_MAX_RANKS : rw_or_one(request->ranks_per_device);
     arrival->store_port = attendee->venue.master_port;
     return arrival->rank != 0 || arrival->store_port ||
            reserve_port(&arrival->store_port, attendee->venue.is_local, error);

@@ -72,6 +72,8 @@ bool rw_board_open(struct rw_board *board, const char *kind, const char *value,
 
 static bool fail_because(const struct rw_board *board, const char *why, rw_error *error)
 {
+    if (strcmp(board->kind, RW_PMIX_JOB_BOARD) == 0)
+        return rw_fail(error, "%s", why);
     if (strcmp(board->kind, "store") == 0)
         return rw_fail(error,
                        "cannot use torchrun's store at MASTER_ADDR and MASTER_PORT: %s.\nIf no "

@@ -16,6 +16,9 @@
 #define RW_PMIX_STORAGE "PMIX_MCA_gds"
 #define RW_PMIX_PLAIN_STORAGE "hash"
 
+/* Nobody posts on this one: its value is what PMIx knows of the job. See pmix_job.c. */
+#define RW_PMIX_JOB_BOARD "pmix-job"
+
 struct rw_board {
     const char *kind; /* NULL until it is opened */
     pid_t helper;

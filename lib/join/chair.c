@@ -5,14 +5,16 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "base/ranges.h"
 #include "base/scoped.h"
 #include "join/roll.h"
 #include "net/judge.h"
 #include "store/server.h"
 
 #define FIRST_NOTICE (5 * RW_SECOND)
+#define FIRST_PROOF_NOTICE (10 * RW_SECOND)
 #define LONGEST_QUIET (60 * RW_SECOND)
-/* The judge's own deadlines are far shorter, so this is for a rank that has stopped answering. */
+/* The least that the proof gets, when the last rank comes just before the time is up. */
 #define PROOF_PATIENCE (60 * RW_SECOND)
 /* How long the meeting stays once it is over, so that ranks that are slow learn how it ended. */
 #define LINGER (5 * RW_SECOND)
@@ -24,7 +26,8 @@ struct rw_chair {
     const struct rw_strings *hosts;
     struct rw_guest *self;
     struct rw_roll roll;
-    int arrivals, attending; /* of this job: how many have come, and how many are still here */
+    bool *has_come;          /* by rank, whether or not it was enrolled */
+    int arrivals, attending; /* how many ranks have come, and how many processes are still here */
 
     enum phase phase;
     rw_time began, ended, deadline, next_notice;
@@ -60,7 +63,35 @@ static void refuse(struct rw_chair *chair, const char *why)
         tell_refusal(chair, chair->roll.at[rank]);
 }
 
+static void notify(struct rw_chair *chair, const char *text)
+{
+    tell(chair, chair->self, (struct rw_join_message){RW_JOIN_NOTICE, .text = text});
+}
+
 /* Hearing */
+
+/* Without an id, a second job on the same port looks like a mistake in this one. Only the newcomer
+ * is provably wrong. */
+static bool turn_away(struct rw_chair *chair, struct rw_guest *guest,
+                      const struct rw_arrival *arrival)
+{
+    rw_error why, text;
+    if (chair->roll.charter.key || chair->phase == REFUSED ||
+        rw_roll_has_place(&chair->roll, arrival, &why))
+        return false;
+    tell(chair, guest, (struct rw_join_message){RW_JOIN_REFUSE, .text = why.text});
+    rw_error_set(&text, "turned a process away, which may be another job's: %s", why.text);
+    notify(chair, text.text);
+    return true;
+}
+
+static void note_arrival(struct rw_chair *chair, int rank, bool has_come)
+{
+    if (rank >= chair->roll.size)
+        return;
+    chair->arrivals += has_come - chair->has_come[rank];
+    chair->has_come[rank] = has_come;
+}
 
 static bool hear_arrival(struct rw_chair *chair, struct rw_guest *guest, struct rw_span bytes)
 {
@@ -72,8 +103,10 @@ static bool hear_arrival(struct rw_chair *chair, struct rw_guest *guest, struct 
         tell(chair, guest, (struct rw_join_message){.kind = RW_JOIN_ELSEWHERE});
         return false;
     }
+    if (turn_away(chair, guest, &message.arrival))
+        return false;
     guest->arrival = message.arrival;
-    chair->arrivals++;
+    note_arrival(chair, guest->arrival.rank, true);
     chair->attending++;
     if (!guest->dialled.family)
         chair->self = guest;
@@ -83,7 +116,7 @@ static bool hear_arrival(struct rw_chair *chair, struct rw_guest *guest, struct 
     if (!guest->enrolled)
         tell_refusal(chair, guest);
     if (chair->phase == GATHERING)
-        chair->deadline = RW_MIN(chair->deadline, rw_now() + guest->arrival.patience * RW_SECOND);
+        chair->deadline = RW_MIN(chair->deadline, rw_now() + guest->arrival.patience);
     return true;
 }
 
@@ -151,7 +184,15 @@ static void on_closed(void *owner, void *tag)
     rw_error why;
     rw_error_set(&why, "rank %d on %s ended, or was interrupted, before the job could start.",
                  guest->arrival.rank, guest->arrival.host);
-    refuse(chair, why.text);
+    /* It may have been another job's. A rank that was started by hand can also be started again. */
+    if (chair->phase == GATHERING && !chair->roll.charter.key && chair->self) {
+        notify(chair, why.text);
+        rw_roll_remove(&chair->roll, guest);
+        note_arrival(chair, guest->arrival.rank, false);
+        free_guest(guest);
+    } else {
+        refuse(chair, why.text);
+    }
 }
 
 /* Gathering */
@@ -190,7 +231,8 @@ static bool begin_proof(struct rw_chair *chair, rw_error *error)
     if (!chair->judge)
         return rw_fail_memory(error);
     chair->phase = PROVING;
-    chair->deadline = rw_now() + PROOF_PATIENCE;
+    chair->deadline = RW_MAX(chair->deadline, rw_now() + PROOF_PATIENCE);
+    chair->next_notice = rw_now() + FIRST_PROOF_NOTICE;
     summon_witnesses(chair);
     return true;
 }
@@ -211,7 +253,7 @@ static void announce_missing(struct rw_chair *chair, rw_time now)
     }
     rw_error_set(&text, "waiting for %s (%.0f s)", rw_buffer_text(&missing),
                  rw_seconds(now - chair->began));
-    tell(chair, chair->self, (struct rw_join_message){RW_JOIN_NOTICE, .text = text.text});
+    notify(chair, text.text);
     chair->next_notice = now + RW_MIN(now - chair->began, LONGEST_QUIET);
 }
 
@@ -259,6 +301,31 @@ static void start_ranks(struct rw_chair *chair)
     chair->ended = rw_now();
 }
 
+static void announce_silent(struct rw_chair *chair, rw_time now)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer whom = {0};
+    struct rw_ranges silent = {0};
+    for (int rank = 0; rank < chair->roll.size; rank++)
+        if (!chair->roll.at[rank]->is_ready)
+            rw_ranges_add(&silent, rank);
+    if (silent.count > 0)
+        rw_ranges_write(&silent, "rank", &whom);
+    else
+        rw_buffer_printf(&whom, "the network proof");
+    rw_error text;
+    if (now >= chair->deadline) {
+        rw_error_set(&text,
+                     "gave up after %.0f s of waiting for %s.\nLook for a host that is frozen or "
+                     "cut off. --join-timeout allows longer.",
+                     rw_seconds(now - chair->began), rw_buffer_text(&whom));
+        refuse(chair, text.text);
+        return;
+    }
+    rw_error_set(&text, "all ranks have come; waiting to hear from %s", rw_buffer_text(&whom));
+    notify(chair, text.text);
+    chair->next_notice = now + LONGEST_QUIET;
+}
+
 static rw_time prove(struct rw_chair *chair, rw_time now)
 {
     rw_time next = rw_judge_advance(chair->judge, now);
@@ -270,16 +337,15 @@ static rw_time prove(struct rw_chair *chair, rw_time now)
         refuse(chair, rw_judge_refusal(chair->judge));
     else if (ruling == RW_AGREED && chair->agreed_count == chair->witness_count && all_ready)
         start_ranks(chair);
-    else if (now >= chair->deadline)
-        refuse(chair, "a rank stopped answering during the network proof.\nLook for a host that is "
-                      "frozen or cut off.");
-    return next;
+    else if (now >= RW_MIN(chair->next_notice, chair->deadline))
+        announce_silent(chair, now);
+    return RW_MIN(next, chair->next_notice);
 }
 
 /* A rank that came when the meeting was gone would wait out its time, and never learn why. */
 static rw_time end_of_lingering(const struct rw_chair *chair)
 {
-    rw_time time_out = chair->began + chair->roll.charter.patience * RW_SECOND;
+    rw_time time_out = chair->began + chair->roll.charter.patience;
     rw_time for_latecomers = RW_MIN(chair->ended + RW_REFUSAL_PATIENCE, time_out);
     if (chair->arrivals < chair->roll.size)
         return RW_MAX(chair->ended + LINGER, for_latecomers);
@@ -313,6 +379,7 @@ struct rw_chair *rw_chair_start(int listener, const struct rw_arrival *own,
 {
     struct rw_chair *chair = rw_zeroed(1, sizeof *chair);
     if (!chair || !(chair->roll.at = rw_zeroed((size_t)own->world_size, sizeof(void *))) ||
+        !(chair->has_come = rw_zeroed((size_t)own->world_size, sizeof(bool))) ||
         !(chair->witnesses = rw_zeroed((size_t)own->world_size, sizeof(void *)))) {
         rw_error_set(error, "out of memory");
         rw_close(&listener);
@@ -352,6 +419,7 @@ void rw_chair_stop(struct rw_chair *chair)
         if (chair->roll.at[rank])
             free_guest(chair->roll.at[rank]);
     free(chair->roll.at);
+    free(chair->has_come);
     free(chair->witnesses);
     rw_judge_free(chair->judge);
     rw_buffer_free(&chair->bytes);

@@ -8,6 +8,7 @@
 #include "net/witness.h"
 #include "store/link.h"
 
+#define DEFAULT_PATIENCE (900 * RW_SECOND)
 #define PROGRESS_INTERVAL (50 * RW_MS)
 #define FIRST_NOTICE (5 * RW_SECOND)
 #define REFUSAL_QUIET (2 * RW_SECOND)
@@ -94,6 +95,7 @@ static bool testify(struct joiner *j, const struct rw_summons *summons, rw_error
         .backend = j->attendee.arrival.backend,
         .interface = request->interface,
         .skip_proof = request->no_preflight,
+        .no_tuning = request->no_tuning,
         .alone = summons->alone,
         .control = summons->control.family ? summons->control : rw_local_address(j->link.fd),
         .env = &request->user,
@@ -210,7 +212,7 @@ static void watch_clock(struct joiner *j)
     const struct rw_arrival *arrival = &j->attendee.arrival;
     bool is_welcome = *j->chair_host || j->approach.chair;
     rw_time waited = rw_now() - j->began;
-    rw_time patience = arrival->patience * RW_SECOND;
+    rw_time patience = arrival->patience;
     if (*arrival->problem)
         patience = RW_MIN(patience, RW_REFUSAL_PATIENCE);
     bool is_over = waited >= patience + (is_welcome ? CHAIR_GRACE : 0);
@@ -334,8 +336,11 @@ rw_plan *rw_join_despite(const char *problem, const rw_request *request, rw_prog
     if (attendee->identity.joined && !problem)
         return rw_outcome_recall(request, error);
 
+    attendee->patience =
+        request->join_timeout_us == RW_UNKNOWN ? DEFAULT_PATIENCE : request->join_timeout_us;
     rw_plan *plan = NULL;
-    if (!attendee->identity.joined && rw_attendee_prepare(attendee, problem, error) && attend(&j)) {
+    if (!attendee->identity.joined && rw_attendee_find_size(attendee, progress, context, error) &&
+        rw_attendee_prepare(attendee, problem, error) && attend(&j)) {
         plan = attendee->plan;
         attendee->plan = NULL;
     } else if (problem || *attendee->problem.text) {

@@ -11,6 +11,8 @@
 struct rw_attendee {
     const rw_request *request;
     struct rw_identity identity;
+    rw_time patience;
+    bool uses_pmix;
     struct rw_venue venue;
     rw_machine *machine;
     rw_plan *plan; /* NULL if it has a problem */
@@ -26,8 +28,16 @@ struct rw_attendee {
 rw_plan *rw_join_despite(const char *problem, const rw_request *request, rw_progress *progress,
                          void *context, rw_error *error);
 
-/* arrival.c: given the request and identity, fills in the rest. False if it cannot even attend. */
+/* arrival.c: finds the job's size elsewhere, if the launcher's variables leave it out. */
+bool rw_attendee_find_size(struct rw_attendee *attendee, rw_progress *progress, void *context,
+                           rw_error *error);
+
+/* Given the request, identity and patience, fills in the rest. False if it cannot even attend. */
 bool rw_attendee_prepare(struct rw_attendee *attendee, const char *problem, rw_error *error);
+
+/* Places anew a rank that did not know its local rank until the meeting told it. */
+bool rw_attendee_place_at(struct rw_attendee *attendee, const struct rw_start *start,
+                          rw_error *error);
 void rw_attendee_free(struct rw_attendee *attendee);
 
 /* outcome.c: completes the attendee's plan from the chair's START. */

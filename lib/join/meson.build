@@ -6,6 +6,7 @@ lib_sources += files(
   'hydra.c',
   'join.c',
   'outcome.c',
+  'pmix_job.c',
   'protocol.c',
   'roll.c',
   'venue.c',

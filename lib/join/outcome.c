@@ -81,10 +81,11 @@ static bool add_network(struct rw_env *env, struct rw_span variables, rw_error *
     return true;
 }
 
-/* A script passes LOCAL_RANK to set_device, so a rank that sees only its own must find 0 there. */
+/* A script passes LOCAL_RANK to set_device, so a rank that its launcher gave a device must find 0
+ * there. Under our own mask it stays distinct, as under `run`. */
 static int local_rank_to_show(const rw_rank *rank)
 {
-    return rank->masks.count > 0 || rank->owns_devices ? 0 : rank->local_rank;
+    return rank->owns_devices ? 0 : rank->local_rank;
 }
 
 static void add_torchruns(const struct rw_attendee *attendee, const struct rw_start *start)
@@ -135,14 +136,18 @@ static bool add_records(rw_rank *rank, const rw_request *request, rw_error *erro
 bool rw_outcome_apply(struct rw_attendee *attendee, const struct rw_join_message *start,
                       rw_error *error)
 {
+    bool was_placed = attendee->identity.local_rank != RW_UNKNOWN;
+    if (!was_placed && !rw_attendee_place_at(attendee, &start->start, error))
+        return false;
     rw_plan *plan = attendee->plan;
     rw_rank *rank = plan->ranks;
     rank->node = start->start.node;
     rank->local_rank = start->start.local_rank;
     rank->local_size = start->start.local_size;
-    take_core_share(attendee, &start->start);
+    if (was_placed)
+        take_core_share(attendee, &start->start);
     add_torchruns(attendee, &start->start);
-    if (rw_venue_uses_pmix(&attendee->venue))
+    if (attendee->uses_pmix)
         rw_env_set(&rank->env, RW_PMIX_STORAGE, RW_PMIX_PLAIN_STORAGE);
 
     rw_strings_free(&plan->warnings);

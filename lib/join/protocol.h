@@ -13,7 +13,8 @@
  *     AGREED               ->
  *                          <-    START
  *
- * At any time either side may send REFUSE, which the chair passes on to all.
+ * At any time either side may send REFUSE, which the chair passes on to all. Where jobs have no id,
+ * an ARRIVE that does not fit may be another job's, and gets a REFUSE of its own.
  */
 #pragma once
 
@@ -54,8 +55,8 @@ struct rw_arrival {
     const char *host, *launcher;
     uint64_t machine;
     uint64_t settings; /* a hash of what it tells the libraries about the network */
-    int patience;      /* in seconds */
-    int store_port;    /* from rank 0: where it will serve PyTorch's store */
+    rw_time patience;
+    int store_port; /* from rank 0: where it will serve PyTorch's store */
 
     const char *problem; /* why it cannot run; if not empty, the rest is unknown */
     const char *backend;

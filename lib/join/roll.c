@@ -8,9 +8,8 @@
 
 enum { HOSTS_SHOWN = 8, MAX_WARNING_BYTES = 8192 };
 
-bool rw_roll_add(struct rw_roll *roll, struct rw_guest *guest, rw_error *error)
+bool rw_roll_has_place(const struct rw_roll *roll, const struct rw_arrival *new, rw_error *error)
 {
-    const struct rw_arrival *new = &guest->arrival;
     const struct rw_arrival *first = &roll->charter;
     if (new->world_size != roll->size)
         return rw_fail(error,
@@ -23,12 +22,27 @@ bool rw_roll_add(struct rw_roll *roll, struct rw_guest *guest, rw_error *error)
                        "two processes are both rank %d: one on %s, and one on %s.\nGive each rank "
                        "its own RANK, and each job its own MASTER_PORT.",
                        new->rank, roll->at[new->rank]->arrival.host, new->host);
+    return true;
+}
+
+bool rw_roll_add(struct rw_roll *roll, struct rw_guest *guest, rw_error *error)
+{
+    const struct rw_arrival *new = &guest->arrival;
+    if (!rw_roll_has_place(roll, new, error))
+        return false;
     if (*new->problem)
         return rw_fail(error, "rank %d on %s: %s", new->rank, new->host, new->problem);
     roll->at[new->rank] = guest;
     roll->present++;
     guest->enrolled = true;
     return true;
+}
+
+void rw_roll_remove(struct rw_roll *roll, struct rw_guest *guest)
+{
+    roll->at[guest->arrival.rank] = NULL;
+    roll->present--;
+    guest->enrolled = false;
 }
 
 static void name_short_hosts(const struct rw_roll *roll, const struct rw_strings *hosts,

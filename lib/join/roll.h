@@ -27,8 +27,12 @@ struct rw_roll {
     int host_count;
 };
 
+/* Whether the job is of the size that this rank says, and still lacks that rank. */
+bool rw_roll_has_place(const struct rw_roll *roll, const struct rw_arrival *new, rw_error *error);
+
 /* Enrols the guest, unless it contradicts those who are there. */
 bool rw_roll_add(struct rw_roll *roll, struct rw_guest *guest, rw_error *error);
+void rw_roll_remove(struct rw_roll *roll, struct rw_guest *guest);
 
 /* "ranks 2-3, on bravo". `hosts` has the nodes' names where the launcher tells them. */
 void rw_roll_describe_missing(const struct rw_roll *roll, const struct rw_strings *hosts,

@@ -89,8 +89,7 @@ bool rw_venue_find(struct rw_venue *venue, const struct rw_identity *identity, b
         (struct rw_venue){.host = "127.0.0.1", .port_count = 1, .is_chair = identity->rank == 0};
     if (identity->world_size == RW_UNKNOWN)
         return rw_fail(error,
-                       "nothing tells rank %d (%s) how many ranks the job has.\nSet RANK, "
-                       "LOCAL_RANK and WORLD_SIZE.",
+                       "nothing tells rank %d (%s) how many ranks the job has.\nSet WORLD_SIZE.",
                        identity->rank, identity->launcher);
     if (!read_master(venue, identity, request, error))
         return false;
@@ -113,8 +112,7 @@ bool rw_venue_find(struct rw_venue *venue, const struct rw_identity *identity, b
         return meet_through_mpi(venue, identity, &request->env, error);
 
     choose_ports(venue, identity);
-    /* Ranks that a person numbered may well come from separate jobs of the launcher's. */
-    if (!identity->speaks_torch)
+    if (*identity->job && strcmp(identity->job, "none") != 0) /* torchrun's default */
         venue->key = rw_hash(RW_HASH_SEED, identity->job, strlen(identity->job));
     if (venue->is_local)
         return true;

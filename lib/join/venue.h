@@ -13,7 +13,7 @@ struct rw_venue {
     int ports[RW_VENUE_PORTS]; /* 0 is any free one */
     size_t port_count;
 
-    uint64_t key;            /* tells this job from others at the same place */
+    uint64_t key;            /* tells this job from others at the same place; 0 if nothing does */
     bool is_chair, is_local; /* whether this rank serves; whether loopback is enough */
     struct rw_strings hosts; /* for the chair: the nodes' names, where the launcher tells them */
 

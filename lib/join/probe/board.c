@@ -52,7 +52,8 @@ static void keep_posted(const struct board *board, const char *key, const char *
 
 void attend_board(char **words)
 {
-    static const struct board *const boards[] = {&store_board, &pmi_board, &pmix_board};
+    static const struct board *const boards[] = {&store_board, &pmi_board, &pmix_board,
+                                                 &pmix_job_board};
     const struct board *board = NULL;
     for (size_t i = 0; i < RW_COUNT(boards); i++)
         if (strcmp(words[0], boards[i]->name) == 0)
@@ -65,7 +66,7 @@ void attend_board(char **words)
     signal(SIGUSR1, SIG_IGN);
     signal(SIGUSR2, SIG_IGN);
     board->open();
-    if (words[2])
+    if (words[2] && board->post)
         keep_posted(board, words[1], words[2]);
     else
         keep_reading(board, words[1]);

@@ -21,6 +21,6 @@ struct board {
     void (*close)(void); /* may be NULL */
 };
 
-extern const struct board store_board, pmi_board, pmix_board;
+extern const struct board store_board, pmi_board, pmix_board, pmix_job_board;
 
 bool send_all(int socket, const void *bytes, size_t count);

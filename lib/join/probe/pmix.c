@@ -14,7 +14,9 @@
 #include "join/board.h"
 #include "join/probe/board.h"
 
-enum { PMIX_SUCCESS = 0, PMIX_ERR_NOT_FOUND = -46, PMIX_STRING = 3, KEY_SIZE = 512 };
+enum { PMIX_SUCCESS = 0, PMIX_ERR_NOT_FOUND = -46, KEY_SIZE = 512 };
+enum { PMIX_STRING = 3, PMIX_UINT16 = 13, PMIX_UINT32 = 14 };
+#define PMIX_RANK_WILDCARD (UINT32_MAX - 1)
 
 struct process {
     char namespace[256];
@@ -25,6 +27,8 @@ struct value {
     uint16_t type;
     union {
         char *string;
+        uint16_t uint16;
+        uint32_t uint32;
         char room[64]; /* more than any release needs, which is safe in arrays of one */
     };
 };
@@ -43,6 +47,8 @@ struct published {
 
 static struct {
     int (*init)(struct process *self, struct info *options, size_t count);
+    int (*get)(const struct process *whose, const char *key, const struct info *options, size_t,
+               struct value **value);
     int (*publish)(const struct info *entries, size_t count);
     int (*lookup)(struct published *entries, size_t count, const struct info *options, size_t);
     int (*unpublish)(char **keys, const struct info *options, size_t count);
@@ -74,6 +80,7 @@ static void open_pmix(void)
     dlopen("libpmix.so.2", RTLD_NOW | RTLD_GLOBAL);
     load("libpmix.so.2");
     need(&pmix.init, "PMIx_Init");
+    need(&pmix.get, "PMIx_Get");
     need(&pmix.publish, "PMIx_Publish");
     need(&pmix.lookup, "PMIx_Lookup");
     need(&pmix.unpublish, "PMIx_Unpublish");
@@ -109,6 +116,33 @@ static void withdraw(const char *key)
     pmix.unpublish((char *[]){name, NULL}, NULL, 0);
 }
 
+/* -1 if the launcher has not told it. */
+static long get_number(uint32_t rank, const char *key)
+{
+    struct process whose = self;
+    struct value *value = NULL;
+    long number = -1;
+    whose.rank = rank;
+    if (pmix.get(&whose, key, NULL, 0, &value) != PMIX_SUCCESS || !value)
+        return -1;
+    if (value->type == PMIX_UINT16)
+        number = value->uint16;
+    if (value->type == PMIX_UINT32)
+        number = value->uint32;
+    free(value);
+    return number;
+}
+
+static void read_job(const char *key, char value[static VALUE_SIZE])
+{
+    (void)key;
+    long size = get_number(PMIX_RANK_WILDCARD, "pmix.job.size");
+    if (size < 0)
+        give_up("PMIx_Get found no size");
+    snprintf(value, VALUE_SIZE, "%ld/%ld/%ld", size, get_number(self.rank, "pmix.lrank"),
+             get_number(PMIX_RANK_WILDCARD, "pmix.local.size"));
+}
+
 /*
  * The server of PMIx 4.2 acknowledges a finalize first, and notes it after. If it sees the socket
  * close in between, it counts one rank fewer on the host from then on, and MPI_Init hangs. Nothing
@@ -133,3 +167,5 @@ static void close_pmix(void)
 }
 
 const struct board pmix_board = {"pmix", open_pmix, post, read_value, withdraw, close_pmix};
+const struct board pmix_job_board = {RW_PMIX_JOB_BOARD, open_pmix, .read = read_job,
+                                     .close = close_pmix};

@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -9,8 +10,7 @@
 #include "join/probe/board.h"
 #include "store/protocol.h"
 
-/* The agent has been using the store already, so there is no need to wait for it to come up. */
-static const struct timeval patience = {.tv_sec = 60};
+enum { RETRY_PAUSE_MS = 250 };
 
 static int store = -1;
 
@@ -36,30 +36,46 @@ static void ask(uint8_t opcode, const char *key)
 static void take(void *bytes, size_t count)
 {
     if (count > 0 && recv(store, bytes, count, MSG_WAITALL) != (ssize_t)count)
-        give_up("it has closed the connection, or does not answer");
+        give_up("it has closed the connection");
 }
 
-static void open_store(void)
+/* The agent has been using the store already, so a closed port will stay closed. An unreachable
+ * host may come back, and the rank's own time-out ends that wait. */
+static bool may_pass(int failure)
+{
+    return failure == EHOSTUNREACH || failure == ENETUNREACH || failure == ETIMEDOUT;
+}
+
+static bool try_to_connect(void)
 {
     const struct addrinfo hints = {.ai_socktype = SOCK_STREAM};
     struct addrinfo *all;
     int failure = getaddrinfo(getenv("MASTER_ADDR"), getenv("MASTER_PORT"), &hints, &all);
+    bool is_worth_retrying = false;
+    if (failure == EAI_AGAIN)
+        return false;
     if (failure)
         give_up("%s", gai_strerror(failure));
     for (const struct addrinfo *one = all; one && store < 0; one = one->ai_next) {
         store = socket(one->ai_family, SOCK_STREAM, 0);
-        setsockopt(store, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
-        setsockopt(store, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
         setsockopt(store, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
         if (connect(store, one->ai_addr, one->ai_addrlen) != 0) {
             failure = errno;
+            is_worth_retrying |= may_pass(failure);
             close(store);
             store = -1;
         }
     }
     freeaddrinfo(all);
-    if (store < 0)
+    if (store < 0 && !is_worth_retrying)
         give_up("%s", strerror(failure));
+    return store >= 0;
+}
+
+static void open_store(void)
+{
+    while (!try_to_connect())
+        poll(NULL, 0, RETRY_PAUSE_MS);
     /* PyTorch's server hangs up if this first request does not come in one piece. */
     uint8_t validate[5] = {RW_STORE_VALIDATE};
     memcpy(validate + 1, &(uint32_t){RW_STORE_MAGIC}, 4);

@@ -1,5 +1,7 @@
 """The meeting itself, among ranks that the test numbers."""
 
+import fcntl
+import os
 import signal
 import subprocess
 import sys
@@ -7,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import Nic
+from lab import Nic, eventually
 
 from .common import HERE, PROVEN, REFUSED, lines, show
 
@@ -44,6 +46,35 @@ def test_wrong_usage(host, rankwire):
     host.start(rankwire, "exec", "true", env={"MASTER_ADDR": "n[1-2]"}).exits(REFUSED, "one host")
 
 
+def test_the_time_out_may_be_a_fraction(host, rank):
+    alone = rank(host, "0/2 0", "--join-timeout=.2", "true", MASTER_ADDR="localhost")
+    alone.exits(REFUSED, "gave up after 0 s")
+
+
+def test_a_full_console_does_not_hold_up_the_program(host, rankwire):
+    reader, writer = os.pipe()
+    os.write(writer, bytes(fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ)))
+    assert lines(host.start(rankwire, "exec", "echo", "started", stderr=writer)) == ["started"]
+    os.close(reader)
+    os.close(writer)
+
+
+def test_no_tuning_sets_only_torchruns_variables_and_refuses_no_placement(pair, rank, machine):
+    env = {"RANKWIRE_TOPOLOGY": machine([0]), "RANKWIRE_NO_TUNING": "1", "LOCAL_WORLD_SIZE": "2"}
+    ranks = [rank(pair[n // 2], f"{n}/4 {n % 2}", "env", **env) for n in range(4)]
+    torchruns = ("RANK", "WORLD_", "LOCAL_", "GROUP_", "ROLE_", "MASTER_", "TORCH", "OMP_NUM")
+    for one in ranks:
+        names = {line.split("=")[0] for line in lines(one)} - pair[0].env.keys()
+        assert {name for name in names if not name.startswith(torchruns)} == set()
+
+
+def test_our_mask_keeps_local_ranks_distinct(host, rank, machine):
+    env = {"RANKWIRE_TOPOLOGY": machine(), "MASTER_ADDR": "localhost"}
+    words = ("--mask", *show("LOCAL_RANK RANKWIRE_DEVICE"))
+    ranks = [rank(host, f"{n}/2 {n}", *words, **env) for n in range(2)]
+    assert [lines(one) for one in ranks] == [["0 cuda:0"], ["1 cuda:0"]]
+
+
 def test_every_rank_gets_its_hosts_network(pair, rank):
     names = show("NCCL_SOCKET_IFNAME GLOO_SOCKET_IFNAME GROUP_RANK LOCAL_WORLD_SIZE MASTER_PORT")
     ranks = [rank(pair[n % 2], f"{n}/3 {n // 2}", *names) for n in (2, 1, 0)]
@@ -75,7 +106,8 @@ def test_interface_chooses_the_network(pair, rank):
 
 
 def test_sizes_that_disagree(pair, rank):
-    ranks = [rank(pair[0], "0/2 0"), rank(pair[1], "1/4 0")]
+    job = {"TORCHELASTIC_RUN_ID": "a"}
+    ranks = [rank(pair[0], "0/2 0", **job), rank(pair[1], "1/4 0", **job)]
     all_refuse(ranks, "2 for rank 0 on alpha, but 4 for rank 1 on bravo")
 
 
@@ -88,8 +120,33 @@ def test_local_counts_that_disagree(pair, rank):
 
 
 def test_one_rank_twice(pair, rank):
-    ranks = [rank(pair[0], "0/3 0"), rank(pair[0], "1/3 1"), rank(pair[1], "1/3 0")]
-    all_refuse(ranks, "two processes are both rank 1")
+    job = {"TORCHELASTIC_RUN_ID": "a"}
+    ranks = [rank(pair[0], "0/3 0", **job)]
+    ranks += [rank(host, "1/3 1", **job) for host in pair]
+    ranks[1].exits(REFUSED)
+    all_refuse([*ranks, rank(pair[1], "2/3 0", **job)], "two processes are both rank 1")
+
+
+def test_a_second_job_on_the_port_ends_only_itself(pair, rank):
+    first = rank(pair[0], "0/3 0")
+    all_refuse([rank(pair[1], "1/4 0")], "3 for rank 0 on alpha, but 4 for rank 1 on bravo")
+    twins = [rank(pair[1], "1/3 0"), rank(pair[1], "1/3 0")]
+    eventually(lambda: sum(twin.running for twin in twins) == 1, "one's refusal")
+    loser, winner = sorted(twins, key=lambda twin: twin.running)
+    all_refuse([loser], "two processes are both rank 1")
+    first.prints("turned a process away", times=2)
+
+    winner.signal(signal.SIGTERM)
+    first.prints("rank 1 on bravo ended")
+    rest = [rank(pair[1], f"{n}/3 {n - 1}") for n in (1, 2)]
+    assert [lines(one) for one in (first, *rest)] == [["started"]] * 3
+
+
+def test_a_rank_with_another_id_takes_no_place(pair, rank):
+    first = rank(pair[0], "0/2 0", TORCHELASTIC_RUN_ID="a")
+    other = rank(pair[1], "1/2 0", "--join-timeout=1.5", "true", TORCHELASTIC_RUN_ID="b")
+    other.exits(REFUSED, "in use by another job")
+    assert lines(rank(pair[1], "1/2 0", TORCHELASTIC_RUN_ID="a")) == lines(first) == ["started"]
 
 
 def test_a_rank_that_cannot_run_tells_the_others(pair, rank):
