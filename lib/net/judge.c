@@ -18,6 +18,11 @@
 #define LEAST_OVERTIME (20 * RW_MS)
 #define MOST_OVERTIME (3 * RW_SECOND)
 
+/* Before a refusal over a network that has been slow throughout, they get this many round trips.
+ * One takes four, counting ARP, and any of them may need repeating. */
+#define SLOW_ROUND_TRIPS 10
+#define MOST_SLOW_OVERTIME (60 * RW_SECOND)
+
 enum stage { INTRODUCING, ROUTING, PROBING, CALLING_ROLL, OVERTIME, WRAPPING_UP, MEASURING, DONE };
 
 /* Where one host stands. */
@@ -45,7 +50,7 @@ struct rw_judge {
     int awaited_count;
     int measured_path, measurement;
     uint64_t nonce;
-    rw_time began, probing_began, roll_called, overtime_ends;
+    rw_time began, routing_began, probing_began, roll_called, overtime_ends;
     enum rw_ruling ruling;
     struct rw_buffer message, refusal;
     rw_judge_send *send;
@@ -227,12 +232,16 @@ static void stop_probing(struct rw_judge *judge, rw_time now)
         ask(judge, h);
 }
 
+static bool is_refusing(const struct rw_judge *judge)
+{
+    return !rw_choose(&judge->survey, &(struct rw_choice){0});
+}
+
 /* A host that is frozen looks to a probe like a firewall, and one that has just died like a closed
  * port. So before anything is given up, every host must show that it is there. */
 static void call_roll(struct rw_judge *judge, rw_time now)
 {
-    bool refusing = !rw_choose(&judge->survey, &(struct rw_choice){0});
-    if (!refusing && rw_patience(&judge->survey) == 0) {
+    if (!is_refusing(judge) && rw_patience(&judge->survey) == 0) {
         stop_probing(judge, now);
         return;
     }
@@ -245,9 +254,14 @@ static void call_roll(struct rw_judge *judge, rw_time now)
 
 static void begin_overtime(struct rw_judge *judge, rw_time now)
 {
-    rw_time overtime = OVERTIME_FACTOR * (now - judge->roll_called);
+    rw_time roll_call = now - judge->roll_called;
+    rw_time overtime = RW_MIN(RW_MAX(OVERTIME_FACTOR * roll_call, LEAST_OVERTIME), MOST_OVERTIME);
+    if (is_refusing(judge)) {
+        rw_time round_trip = RW_MIN(roll_call, judge->probing_began - judge->routing_began);
+        overtime = RW_MAX(overtime, RW_MIN(SLOW_ROUND_TRIPS * round_trip, MOST_SLOW_OVERTIME));
+    }
     judge->stage = OVERTIME;
-    judge->overtime_ends = now + RW_MIN(RW_MAX(overtime, LEAST_OVERTIME), MOST_OVERTIME);
+    judge->overtime_ends = now + overtime;
 }
 
 /* Each host is the target of O(log N) others, so it is looked up and written out only once. The
@@ -354,6 +368,7 @@ rw_time rw_judge_advance(struct rw_judge *judge, rw_time now)
 {
     while (judge->stage != DONE && judge->awaited_count == 0) {
         if (judge->stage == INTRODUCING) {
+            judge->routing_began = now;
             after_introductions(judge);
         } else if (judge->stage == ROUTING) {
             after_routing(judge, now);

@@ -15,6 +15,11 @@
 
 #define CONNECT_PATIENCE (2 * RW_SECOND)
 
+/* The kernel repeats a lost SYN only after a second, which is longer than a path with a rival is
+ * waited for. So a probe that has yet to connect races a second socket, which is replaced after
+ * twice as long each time. */
+#define FIRST_RACE (60 * RW_MS)
+
 /* Callers that have yet to give the nonce. Ours do so at once, so past this the oldest go. */
 #define MOST_UNKNOWN 512
 
@@ -36,9 +41,11 @@ enum step { CONNECT, HELLO, HELLO_BACK, SEGMENT, SEGMENT_BACK, FINISHED };
 struct talk {
     LIST_ENTRY(talk) siblings;
     int fd;
-    uint32_t watched; /* the events that epoll waits for */
-    bool calling;     /* this end connected */
-    int mtu;          /* in a trial of sizes, the one that it tries */
+    uint32_t watched;   /* the events that epoll waits for */
+    bool calling;       /* this end connected */
+    int mtu;            /* in a trial of sizes, the one that it tries */
+    struct talk *racer; /* the other of two that try to connect for one probe */
+    bool is_second, has_lost;
     enum step step;
     rw_time step_began;
     size_t moved; /* bytes of this step */
@@ -53,6 +60,7 @@ struct rw_prober {
     size_t most_unknown;
     struct rw_prober_hooks hooks;
     LIST_HEAD(, talk) talks;
+    rw_time race_pause; /* while the timer is for races and not for a trial; else 0 */
     struct talk *measurement;
     enum rw_trial trial;
     struct rw_reading sized; /* what a trial of sizes has found so far */
@@ -96,8 +104,12 @@ static void end_talk(struct rw_prober *prober, struct talk *talk, enum rw_fault 
     } else if (talk->mtu) {
         if (talk->step == FINISHED)
             rw_gauge_note_size(&prober->sized, talk->fd, talk->mtu);
-    } else if (talk->calling) {
+    } else if (talk->calling && !talk->is_second && !talk->has_lost) {
         prober->hooks.probed(prober->hooks.owner, &talk->target, fault, detail);
+    }
+    if (talk->racer) {
+        talk->racer->has_lost = !talk->is_second;
+        talk->racer->racer = NULL;
     }
     LIST_REMOVE(talk, siblings);
     watch(prober, EPOLL_CTL_DEL, talk->fd, 0, NULL);
@@ -129,6 +141,17 @@ static void start_clock(struct rw_prober *prober, rw_time span)
 {
     struct itimerspec time = {.it_value = {span / RW_SECOND, span % RW_SECOND * 1000}};
     timerfd_settime(prober->timer, 0, &time, NULL);
+}
+
+/* The loser may be among the events in hand, so it is closed later. */
+static void win_race(struct talk *talk)
+{
+    if (talk->racer) {
+        talk->racer->has_lost = true;
+        talk->racer->racer = NULL;
+    }
+    talk->racer = NULL;
+    talk->is_second = false;
 }
 
 /* False if the other end is not who it should be. */
@@ -163,8 +186,12 @@ static void await_step(struct rw_prober *prober, struct talk *talk)
 static bool carry_on(struct rw_prober *prober, struct talk *talk)
 {
     int failure = 0;
-    if (talk->step == CONNECT) {
+    if (talk->has_lost) {
+        failure = ECANCELED;
+    } else if (talk->step == CONNECT) {
         failure = rw_connect_error(talk->fd);
+        if (!failure)
+            win_race(talk);
     } else {
         ssize_t count = move_bytes(prober, talk);
         failure = count > 0 ? 0 : count == 0 ? ECONNRESET : errno;
@@ -229,6 +256,39 @@ static void end_trial(struct rw_prober *prober)
     prober->hooks.measured(prober->hooks.owner, prober->sized);
 }
 
+static struct talk *call(struct rw_prober *prober, const struct rw_target *target)
+{
+    struct talk *talk = begin_talk(prober, rw_connect(&target->address, target->port), EPOLLOUT);
+    if (talk) {
+        talk->calling = true;
+        talk->target = *target;
+    }
+    return talk;
+}
+
+static void start_races(struct rw_prober *prober)
+{
+    for (struct talk *talk = LIST_FIRST(&prober->talks), *next; talk; talk = next) {
+        next = LIST_NEXT(talk, siblings);
+        if (talk->is_second || talk->has_lost)
+            end_talk(prober, talk, RW_FAULT_NO_ANSWER, 0);
+    }
+    /* The other hosts' probes must still find descriptors here. */
+    int most = (int)(rw_descriptor_limit() / 2);
+    bool is_racing = false;
+    struct talk *talk;
+    LIST_FOREACH(talk, &prober->talks, siblings) {
+        if (!talk->calling || talk->step != CONNECT || !(talk->racer = call(prober, &talk->target)))
+            continue;
+        talk->racer->racer = talk;
+        talk->racer->is_second = is_racing = true;
+        if (talk->racer->fd >= most)
+            break;
+    }
+    if (is_racing)
+        start_clock(prober, prober->race_pause *= 2);
+}
+
 void rw_prober_work(struct rw_prober *prober)
 {
     struct epoll_event events[64];
@@ -245,24 +305,21 @@ void rw_prober_work(struct rw_prober *prober)
     if (is_called)
         answer_callers(prober);
     uint64_t expired;
-    if (read(prober->timer, &expired, sizeof expired) > 0)
+    if (count == RW_COUNT(events) || read(prober->timer, &expired, sizeof expired) <= 0)
+        return; /* What has happened already comes before the clock. */
+    if (prober->race_pause)
+        start_races(prober);
+    else
         end_trial(prober);
-}
-
-static struct talk *call(struct rw_prober *prober, const struct rw_target *target)
-{
-    struct talk *talk = begin_talk(prober, rw_connect(&target->address, target->port), EPOLLOUT);
-    if (talk) {
-        talk->calling = true;
-        talk->target = *target;
-    }
-    return talk;
 }
 
 void rw_prober_probe(struct rw_prober *prober, const struct rw_target *target)
 {
     if (!call(prober, target))
         prober->hooks.probed(prober->hooks.owner, target, RW_FAULT_ERROR, errno);
+    if (!prober->race_pause)
+        start_clock(prober, FIRST_RACE);
+    prober->race_pause = FIRST_RACE;
 }
 
 /* All at once, since the only sign of a size that is too large is that nothing comes back. */
@@ -281,6 +338,8 @@ void rw_prober_measure(struct rw_prober *prober, const struct rw_target *target,
                        enum rw_trial trial)
 {
     prober->trial = trial;
+    prober->race_pause = 0;
+    start_clock(prober, 0);
     if (trial == RW_TRIAL_SIZES) {
         try_sizes(prober, target);
         return;
