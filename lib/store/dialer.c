@@ -17,8 +17,10 @@
 #define RESOLVE_AGAIN RW_SECOND
 /* After this a fresh connection does better than the kernel's ever slower retries. */
 #define CONNECT_PATIENCE (4 * RW_SECOND)
-/* The server answers from a thread that does nothing else, so this is generous. */
+/* A server that accepts and says nothing may be frozen, or the way to it may be down. So this is
+ * only when to try a fresh connection. */
 #define ANSWER_PATIENCE (8 * RW_SECOND)
+#define SLOW_ANSWER RW_SECOND
 /* Another secret may be that of the job before ours, on its way out. */
 #define REFUSAL_PATIENCE (2 * RW_SECOND)
 
@@ -81,9 +83,14 @@ static void resolve(struct rw_dialer *dialer, rw_time now)
     }
 }
 
-static enum rw_dial give_up(struct rw_dialer *dialer, struct attempt *attempt, const char *why)
+static void note_obstacle(struct rw_dialer *dialer, const struct attempt *attempt, const char *why)
 {
     rw_error_set(&dialer->obstacle, "%s: %s", rw_address_name(&attempt->address).text, why);
+}
+
+static enum rw_dial give_up(struct rw_dialer *dialer, struct attempt *attempt, const char *why)
+{
+    note_obstacle(dialer, attempt, why);
     drop(dialer, &attempt->fd);
     return RW_DIAL_TRYING;
 }
@@ -210,10 +217,11 @@ static enum rw_dial hear(struct rw_dialer *dialer, struct attempt *attempt, rw_t
         return fail(dialer, attempt, "the port is in use by another release of rankwire");
     if (attempt->received == wanted)
         return is_welcomed ? check_proof(dialer, attempt) : answer_welcome(dialer, attempt);
-    return now < attempt->deadline
-               ? RW_DIAL_TRYING
-               : fail(dialer, attempt,
-                      "the port is in use by a program that does not answer, or is frozen");
+    if (now >= attempt->deadline - ANSWER_PATIENCE + SLOW_ANSWER)
+        note_obstacle(dialer, attempt, "what has the port does not answer; it may be frozen");
+    if (now >= attempt->deadline)
+        drop(dialer, &attempt->fd);
+    return RW_DIAL_TRYING;
 }
 
 enum rw_dial rw_dialer_step(struct rw_dialer *dialer)

@@ -9,7 +9,8 @@
 #include "base/error.h"
 #include "store/activity.h"
 
-/* The server leaves this many, so that its process can still read why a rank failed. */
+/* The server leaves this many, or fewer of a small limit, so that its process can still read why a
+ * rank failed. */
 #define RW_SPARE_DESCRIPTORS 16
 
 struct rw_server;
@@ -44,6 +45,9 @@ int rw_server_link_self(struct rw_server *server, rw_error *error);
 
 bool rw_server_start(struct rw_server *server, rw_error *error);
 
+/* Serves on a second port as well, and takes over `listener`. Call it once at most. */
+void rw_server_listen_too(struct rw_server *server, int listener);
+
 /* Closes every connection and waits for the thread. Accepts NULL. */
 void rw_server_free(struct rw_server *server);
 
@@ -57,14 +61,9 @@ struct rw_client_view {
     const struct rw_activity *activity;
 };
 
-/* Visits each of the store's clients, in the server's thread, while the caller waits. Returns how
- * many have counted themselves in, those that have gone included. Not for hooks to call. */
-size_t rw_server_visit(struct rw_server *server,
-                       void (*visit)(void *context, const struct rw_client_view *client),
-                       void *context);
-
-/* The same in two steps, so that the caller need not wait for a busy server. One visit at a time,
- * and its context must last until it has ended. Without `wait`, false means not yet. */
+/* Visits each of the store's clients, in the server's thread. One visit at a time, and its context
+ * must last until it has ended. Without `wait`, false means not yet. `joined` is how many clients
+ * have counted themselves in, those that have gone included. Not for hooks to call. */
 void rw_server_begin_visit(struct rw_server *server,
                            void (*visit)(void *context, const struct rw_client_view *client),
                            void *context);

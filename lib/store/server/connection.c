@@ -71,12 +71,21 @@ void rw_connection_close(struct rw_connection *connection)
 
 static void resume(struct rw_connection *connection);
 
+/* A launcher that has left may have had last words. Reading will find the end after them. */
+static void stop_writing(struct rw_connection *connection)
+{
+    if (connection->role == LINK && !connection->client.output.failed)
+        rw_buffer_free(&connection->client.output);
+    else
+        rw_connection_close(connection);
+}
+
 static void on_written(uv_write_t *write, int status)
 {
     struct rw_connection *connection = write->handle->data;
     rw_buffer_free(&connection->sending);
     if (status < 0)
-        rw_connection_close(connection);
+        stop_writing(connection);
     else if (connection->paused)
         resume(connection);
     else
@@ -103,7 +112,7 @@ void rw_connection_flush(struct rw_connection *connection)
     uv_buf_t all = {output->data, output->length};
     int sent = all.len > 0 ? uv_try_write(&connection->stream, &all, 1) : 0;
     if (output->failed || (sent < 0 && sent != UV_EAGAIN)) {
-        rw_connection_close(connection);
+        stop_writing(connection);
     } else if (sent < 0 || (size_t)sent < all.len) {
         write_later(connection, (size_t)RW_MAX(sent, 0));
     } else {

@@ -65,11 +65,17 @@ struct news {
     struct rw_address peer[TROUBLES];
 };
 
+struct listener {
+    uv_tcp_t tcp;
+    uv_timer_t accept_again;
+};
+
 struct rw_server {
     uv_loop_t loop;
-    uv_tcp_t listener;
-    uv_async_t stop;
-    uv_timer_t alarm, accept_again;
+    struct listener listeners[2];
+    _Atomic int second_listener; /* on its way to the server's thread, or -1 */
+    uv_async_t stop, listen_too;
+    uv_timer_t alarm;
     struct rw_visit {
         uv_async_t asked;
         uv_sem_t done;

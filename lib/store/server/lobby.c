@@ -53,7 +53,8 @@ static void sweep(uv_timer_t *timer)
 static bool takes_a_spare_descriptor(const struct rw_connection *connection)
 {
     int limit = connection->server->lobby.descriptor_limit;
-    return rw_connection_socket(connection) >= limit - RW_SPARE_DESCRIPTORS;
+    int spare = RW_MIN(RW_MAX(limit / 8, 4), RW_SPARE_DESCRIPTORS);
+    return rw_connection_socket(connection) >= limit - spare;
 }
 
 void rw_lobby_enter(struct rw_connection *connection)

@@ -5,6 +5,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "store/link.h"
+
 /* Links */
 
 static bool asks_for_link(const struct rw_connection *connection,
@@ -23,6 +25,7 @@ static bool welcome(struct rw_connection *connection)
         return false;
     rw_store_cancel_wait(&server->store, &connection->client);
     rw_buffer_add(&connection->client.output, &welcome, sizeof welcome);
+    rw_link_tune(rw_connection_socket(connection));
     connection->challenge = welcome.challenge;
     connection->role = welcome.has_secret ? CHALLENGED : LINK;
     rw_lobby_enter(connection); /* A member's address is good for the store, but not for a link. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -44,6 +45,7 @@ static void on_woken(struct rw_client *client)
 static void accept_one(uv_timer_t *retry)
 {
     struct rw_server *server = retry->loop->data;
+    struct listener *listener = retry->data;
     struct rw_connection *connection = calloc(1, sizeof *connection);
     if (!connection) {
         /* libuv offers no other connection until this one has been taken. */
@@ -53,7 +55,7 @@ static void accept_one(uv_timer_t *retry)
     }
     uv_tcp_init(&server->loop, &connection->tcp);
     rw_connection_adopt(server, connection);
-    if (uv_accept((uv_stream_t *)&server->listener, &connection->stream) == 0) {
+    if (uv_accept((uv_stream_t *)&listener->tcp, &connection->stream) == 0) {
         connection->peer = rw_peer_address(rw_connection_socket(connection));
         connection->peer_port = rw_peer_port(rw_connection_socket(connection));
     }
@@ -69,9 +71,31 @@ static void on_connection(uv_stream_t *listener, int status)
 {
     struct rw_server *server = listener->loop->data;
     if (status == 0)
-        accept_one(&server->accept_again);
+        accept_one(&((struct listener *)listener)->accept_again);
     else if (status == UV_EMFILE || status == UV_ENFILE)
         rw_server_note(server, NO_DESCRIPTORS, (struct rw_address){0});
+}
+
+static int listen_with(struct listener *listener, int fd)
+{
+    int code = uv_tcp_open(&listener->tcp, fd);
+    if (code < 0)
+        close(fd);
+    return code < 0 ? code : uv_listen((uv_stream_t *)&listener->tcp, RW_BACKLOG, on_connection);
+}
+
+static void on_listen_too(uv_async_t *asked)
+{
+    struct rw_server *server = asked->loop->data;
+    int fd = atomic_exchange(&server->second_listener, -1);
+    if (fd >= 0)
+        listen_with(&server->listeners[1], fd);
+}
+
+void rw_server_listen_too(struct rw_server *server, int listener)
+{
+    server->second_listener = listener;
+    uv_async_send(&server->listen_too);
 }
 
 int rw_server_link_self(struct rw_server *server, rw_error *error)
@@ -122,19 +146,6 @@ static void on_visit(uv_async_t *asked)
     uv_sem_post(&server->visit.done);
 }
 
-size_t rw_server_visit(struct rw_server *server,
-                       void (*visit)(void *context, const struct rw_client_view *client),
-                       void *context)
-{
-    if (!server->started)
-        return 0;
-    server->visit.visit = visit;
-    server->visit.context = context;
-    uv_async_send(&server->visit.asked);
-    uv_sem_wait(&server->visit.done);
-    return server->visit.joined;
-}
-
 void rw_server_begin_visit(struct rw_server *server,
                            void (*visit)(void *context, const struct rw_client_view *client),
                            void *context)
@@ -161,10 +172,15 @@ bool rw_server_end_visit(struct rw_server *server, bool wait, size_t *joined)
 
 void rw_server_stop_listening(struct rw_server *server)
 {
-    if (uv_is_closing((uv_handle_t *)&server->listener))
+    if (uv_is_closing((uv_handle_t *)&server->listen_too))
         return;
-    uv_close((uv_handle_t *)&server->listener, NULL);
-    uv_close((uv_handle_t *)&server->accept_again, NULL);
+    uv_close((uv_handle_t *)&server->listen_too, NULL);
+    for (size_t i = 0; i < RW_COUNT(server->listeners); i++) {
+        uv_close((uv_handle_t *)&server->listeners[i].tcp, NULL);
+        uv_close((uv_handle_t *)&server->listeners[i].accept_again, NULL);
+    }
+    int unused = server->second_listener;
+    rw_close(&unused);
 }
 
 static void on_stop(uv_async_t *stop)
@@ -209,8 +225,15 @@ static int open_loop(struct rw_server *server)
     uv_async_init(&server->loop, &server->visit.asked, on_visit); /* Only the first can fail. */
     uv_sem_init(&server->visit.done, 0);
     uv_timer_init(&server->loop, &server->alarm);
-    uv_timer_init(&server->loop, &server->accept_again);
-    return uv_tcp_init(&server->loop, &server->listener);
+    uv_async_init(&server->loop, &server->listen_too, on_listen_too);
+    server->second_listener = -1;
+    for (size_t i = 0; i < RW_COUNT(server->listeners); i++) {
+        struct listener *listener = &server->listeners[i];
+        uv_tcp_init(&server->loop, &listener->tcp); /* It makes no socket, so it cannot fail. */
+        uv_timer_init(&server->loop, &listener->accept_again);
+        listener->accept_again.data = listener;
+    }
+    return 0;
 }
 
 struct rw_server *rw_server_new(int listener, const struct rw_server_rules *rules,
@@ -230,11 +253,7 @@ struct rw_server *rw_server_new(int listener, const struct rw_server_rules *rule
     server->rules = *rules;
     server->store.woken = on_woken;
     rw_lobby_open(server);
-    if ((code = uv_tcp_open(&server->listener, listener)) < 0)
-        close(listener);
-    else
-        code = uv_listen((uv_stream_t *)&server->listener, RW_BACKLOG, on_connection);
-    if (code < 0) {
+    if ((code = listen_with(server->listeners, listener)) < 0) {
         fail_uv(error, code);
         rw_server_free(server);
         return NULL;
