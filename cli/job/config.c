@@ -12,6 +12,8 @@
 
 enum { STATIC_PORT = 29500, C10D_PORT = 29400 };
 
+#define SILENCE_NOTICE (15 * RW_SECOND)
+
 static const char *or_else(const char *text, const char *fallback)
 {
     return text && *text ? text : fallback;
@@ -22,12 +24,18 @@ static bool is_absent_or(const struct option_value *value, const char *a, const 
     return !value->text || strcmp(value->text, a) == 0 || strcmp(value->text, b) == 0;
 }
 
+/* An empty value usually comes from a shell variable that was never set. */
+static bool is_empty(const struct option_value *value)
+{
+    return value->text && !*value->text;
+}
+
 /* Rendezvous */
 
 static bool read_host_counts(struct rendezvous_config *config, const struct option_value *nnodes,
                              rw_error *error)
 {
-    const char *rest = or_else(nnodes->text, "1");
+    const char *rest = nnodes->text ? nnodes->text : "1";
     struct rw_span first;
     int64_t low, high;
     rw_next_field(&rest, ':', &first);
@@ -63,22 +71,29 @@ static bool read_endpoint(struct rendezvous_config *config, const struct option_
     return true;
 }
 
+static bool read_is_host(struct rendezvous_config *config, const struct option_value *value,
+                         rw_error *error)
+{
+    static const char *const no_and_yes[] = {"0", "1",  "false", "true", "f",
+                                             "t", "no", "yes",   "n",    "y"};
+    for (size_t i = 0; i < RW_COUNT(no_and_yes); i++) {
+        if (strcasecmp(value->text, no_and_yes[i]) == 0) {
+            config->serving = i % 2 ? SERVE_ALWAYS : SERVE_NEVER;
+            return true;
+        }
+    }
+    return option_reject(value, "1 or 0", error);
+}
+
 static bool read_conf_entry(struct rendezvous_config *config, struct rw_span key,
                             const struct option_value *value, rw_error *error)
 {
-    static const char *const yes[] = {"1", "true", "t", "yes", "y"};
     if (rw_span_is(key, "last_call_timeout"))
         return option_seconds(value, &config->last_call, error);
-    if (rw_span_is(key, "join_timeout") || (rw_span_is(key, "timeout") && config->is_static)) {
-        config->join_timeout_given = true;
+    if (rw_span_is(key, "join_timeout") || (rw_span_is(key, "timeout") && config->is_static))
         return option_seconds(value, &config->join_timeout, error);
-    }
-    if (rw_span_is(key, "is_host") && !config->is_static) {
-        config->serving = SERVE_NEVER;
-        for (size_t i = 0; i < RW_COUNT(yes); i++)
-            if (strcasecmp(value->text, yes[i]) == 0)
-                config->serving = SERVE_ALWAYS;
-    }
+    if (rw_span_is(key, "is_host") && !config->is_static)
+        return read_is_host(config, value, error);
     if (rw_span_is(key, "store_type") && strcasecmp(value->text, "tcp") != 0)
         return option_reject(value, "tcp: rankwire's hosts do not meet through a file", error);
     return true; /* The other keys tune machinery that rankwire does not have. */
@@ -96,6 +111,8 @@ static bool read_conf(struct rendezvous_config *config, const struct option_valu
         struct rw_span key = rw_span_trim((struct rw_span){entry.start, key_length});
         struct rw_span text =
             rw_span_trim((struct rw_span){equals + 1, entry.length - key_length - 1});
+        if (key.length == 0 || text.length == 0)
+            return option_reject(conf, "KEY=VALUE,KEY=VALUE,...", error);
         char copy[64];
         struct option_value value = {.text = copy};
         snprintf(copy, sizeof copy, "%.*s", (int)text.length, text.start);
@@ -172,10 +189,11 @@ static bool read_patience(struct rendezvous_config *config, const struct job_fla
 {
     config->join_timeout = (config->is_static ? 900 : 600) * RW_SECOND;
     config->last_call = 30 * RW_SECOND;
-    config->silence = (struct pulse_limits){15 * RW_SECOND, 120 * RW_SECOND};
-    config->join_timeout_given = flags->join_timeout.text != NULL;
+    config->silence = (struct pulse_limits){SILENCE_NOTICE, RW_NEVER};
+    config->exit_barrier = 300 * RW_SECOND;
     if (!read_conf(config, &flags->rdzv_conf, error) ||
         !option_seconds(&flags->join_timeout, &config->join_timeout, error) ||
+        !option_seconds(&flags->exit_barrier_timeout, &config->exit_barrier, error) ||
         !option_seconds(&flags->silence_notice, &config->silence.notice, error) ||
         !option_seconds(&flags->silence_timeout, &config->silence.timeout, error))
         return false;
@@ -183,6 +201,29 @@ static bool read_patience(struct rendezvous_config *config, const struct job_fla
         return option_reject(&flags->silence_notice, "at least 1", error);
     if (config->silence.timeout < PULSE_SHORTEST_LIMIT)
         return option_reject(&flags->silence_timeout, "at least 1", error);
+    return true;
+}
+
+/* Others are refused as they are read, or mean the default, as they do to torchrun. */
+static bool check_empty_values(const struct rendezvous_config *config,
+                               const struct job_flags *flags, rw_error *error)
+{
+    bool has_master =
+        option_is_given(&flags->master_addr) || option_is_given(&flags->rdzv_endpoint);
+    bool needs_master = config->is_static ? config->max_hosts > 1 || flags->master_port.text
+                                          : config->min_hosts == 1 && config->max_hosts > 1;
+    if (is_empty(&flags->rdzv_backend))
+        return option_reject(&flags->rdzv_backend, "static or c10d", error);
+    /* Under c10d, each host would take itself for the endpoint, and train alone. */
+    if (needs_master && !has_master && is_empty(&flags->master_addr))
+        return option_reject(&flags->master_addr, "one host name or address", error);
+    if (needs_master && !has_master && is_empty(&flags->rdzv_endpoint) && !config->is_static)
+        return option_reject(&flags->rdzv_endpoint, "one host name or address", error);
+    /* Both are empty for the launchers that a list of hosts has started. */
+    if (is_empty(&flags->hosts) && !flags->hostfile.text)
+        return option_reject(&flags->hosts, "a list of hosts", error);
+    if (is_empty(&flags->hostfile) && !flags->hosts.text)
+        return option_reject(&flags->hostfile, "a file of hosts", error);
     return true;
 }
 
@@ -204,6 +245,8 @@ static bool read_rendezvous(struct rendezvous_config *config, const struct job_f
         !read_master(config, flags, error) ||
         !read_fallback_ports(config, &flags->fallback_ports, error) ||
         !read_patience(config, flags, error))
+        return false;
+    if (!standalone && !check_empty_values(config, flags, error))
         return false;
     if (standalone || config->max_hosts == 1)
         return settle_one_host(config, flags, standalone, error);
@@ -260,8 +303,8 @@ static bool read_output(struct output_config *config, const struct job_flags *fl
     static const char streams[] = "0, 1 (stdout), 2 (stderr) or 3 (both), or RANK:N,RANK:N,...";
     *config = (struct output_config){
         .log_dir = or_else(flags->log_dir.text, NULL),
-        .redirects = or_else(flags->redirects.text, "0"),
-        .tee = or_else(flags->tee.text, "0"),
+        .redirects = flags->redirects.text ? flags->redirects.text : "0",
+        .tee = flags->tee.text ? flags->tee.text : "0",
         .shown_ranks = or_else(flags->local_ranks_filter.text, NULL),
         .filters = {flags->stdout_filters.text, flags->stderr_filters.text},
         .prefix_template = or_else(flags->log_line_prefix_template.text,
@@ -330,7 +373,6 @@ static bool check_idle_flags(const struct job_flags *flags, rw_error *error)
     rw_time seconds;
     int method;
     return option_seconds(&flags->monitor_interval, &seconds, error) &&
-           option_seconds(&flags->exit_barrier_timeout, &seconds, error) &&
            option_choice(&flags->start_method, methods, &method, error);
 }
 
@@ -343,9 +385,12 @@ bool job_config_read(struct job_config *config, const struct job_flags *flags,
     const char *unshared = rw_env_get(env, "TORCH_DISABLE_SHARE_RDZV_TCP_STORE");
     config->rendezvous.shares_store =
         config->rendezvous.is_static || !unshared || strcmp(unshared, "1") != 0;
-    return read_output(&config->output, flags, env, error) && read_program(config, flags, error) &&
-           read_ending(config, flags, env, error) &&
-           read_trust(&config->rendezvous, flags, env, error) && check_idle_flags(flags, error);
+    if (!read_output(&config->output, flags, env, error) || !read_program(config, flags, error) ||
+        !read_ending(config, flags, env, error))
+        return false;
+    config->rendezvous.stop_silence =
+        RW_MAX(config->grace, RW_MIN(config->rendezvous.silence.notice, SILENCE_NOTICE));
+    return read_trust(&config->rendezvous, flags, env, error) && check_idle_flags(flags, error);
 }
 
 static bool needs_python(const struct option_value *value, const char *remedy, rw_error *error)
@@ -355,11 +400,23 @@ static bool needs_python(const struct option_value *value, const char *remedy, r
                    value->origin, value->text, remedy);
 }
 
+static const char *find_tls_variable(const struct rw_env *env)
+{
+    static const char *const settings[] = {"TORCH_TCPSTORE_TLS_CERT", "TORCH_TCPSTORE_TLS_KEY",
+                                           "TORCH_TCPSTORE_TLS_CA", "TORCH_TCPSTORE_TLS_PSK",
+                                           "TORCH_TCPSTORE_TLS_PSK_FILE"};
+    static const char require[] = "TORCH_TCPSTORE_TLS_REQUIRE";
+    for (size_t i = 0; i < RW_COUNT(settings); i++)
+        if (rw_env_nonempty(env, settings[i]))
+            return settings[i];
+    return strcmp(or_else(rw_env_get(env, require), "0"), "0") != 0 ? require : NULL;
+}
+
 bool job_flags_are_supported(const struct job_flags *flags, const struct rw_env *env,
                              rw_error *error)
 {
-    static const char *const tls[] = {"TORCH_TCPSTORE_TLS_CERT", "TORCH_TCPSTORE_TLS_PSK"};
-    if (!is_absent_or(&flags->rdzv_backend, "static", "c10d"))
+    if (option_is_given(&flags->rdzv_backend) &&
+        !is_absent_or(&flags->rdzv_backend, "static", "c10d"))
         return needs_python(&flags->rdzv_backend,
                             "Use --rdzv-backend c10d, with one of the job's hosts as the endpoint.",
                             error);
@@ -367,11 +424,9 @@ bool job_flags_are_supported(const struct job_flags *flags, const struct rw_env 
         return needs_python(&flags->logs_specs, "Use --log-dir, --redirects and --tee.", error);
     if (!is_absent_or(&flags->event_log_handler, "null", "console"))
         return needs_python(&flags->event_log_handler, "Leave it out.", error);
-    for (size_t i = 0; i < RW_COUNT(tls); i++)
-        if (rw_env_nonempty(env, tls[i]))
-            return rw_fail(error,
+    const char *tls = find_tls_variable(env);
+    return !tls || rw_fail(error,
                            "%s makes the ranks ask for TLS, which rankwire's store does not "
                            "speak.\nUnset it, or use torchrun.",
-                           tls[i]);
-    return true;
+                           tls);
 }

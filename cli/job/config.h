@@ -25,9 +25,11 @@ struct rendezvous_config {
     char run_id[256];
     const char *local_address; /* --local-addr, or NULL */
     rw_time join_timeout, last_call;
-    bool join_timeout_given;
     int max_restarts;
-    struct pulse_limits silence;
+    struct pulse_limits silence; /* the time-out is RW_NEVER unless the user gave one */
+    /* Without that time-out, how long a silent host is waited for: by a job that is stopping or can
+     * do without it, and by one whose other ranks have all finished. */
+    rw_time stop_silence, exit_barrier;
 };
 
 enum program_kind { PYTHON_SCRIPT, PYTHON_MODULE, NOT_PYTHON };

@@ -20,6 +20,7 @@ struct coordinator_io {
     void (*admit)(void *owner, struct rw_address address); /* to the store */
     void *owner;
     struct checkup *checkup; /* for doctor: what a round ends in, in place of ranks */
+    int guest_port;          /* where the job is served, if another had its endpoint; else 0 */
 };
 
 /* `charter` is the serving host's application. Both it and `config` must outlive the coordinator.

@@ -61,7 +61,7 @@ static const struct option_spec later_torchrun_specs[] = {
     {"log-line-prefix-template", "TEXT", "PET_LOG_LINE_PREFIX_TEMPLATE",
      "knows ${role_name} ${rank} ${local_rank} ${hostname}", AT(log_line_prefix_template), 0},
     {"exit-barrier-timeout", "SECONDS", "PET_EXIT_BARRIER_TIMEOUT",
-     "no effect: every host waits for the verdict", AT(exit_barrier_timeout), 0},
+     "how long finished hosts wait for a silent one (300)", AT(exit_barrier_timeout), 0},
     {0},
 };
 
@@ -73,7 +73,7 @@ static const struct option_spec own_specs[] = {
     {"silence-notice", "SECONDS", "RANKWIRE_SILENCE_NOTICE",
      "name a host that is silent this long (15)", AT(silence_notice), 0},
     {"silence-timeout", "SECONDS", "RANKWIRE_SILENCE_TIMEOUT",
-     "and give it up after this long (120)", AT(silence_timeout), 0},
+     "and give it up after this long (never)", AT(silence_timeout), 0},
     {"stall-notice", "SECONDS", "RANKWIRE_STALL_NOTICE",
      "name the ranks that others wait for this long (30)", AT(stall_notice), 0},
     {"stall-timeout", "SECONDS", "RANKWIRE_STALL_TIMEOUT",

@@ -1,20 +1,31 @@
-/* Getting a link to the job's coordinator: by becoming it, or by dialling it. */
+/*
+ * Getting a link to the job's coordinator: by becoming it, or by dialling it.
+ *
+ * Several c10d jobs may share an endpoint. The first serves there. Each other one is a guest: it
+ * serves on a free port, which the first lists for the guest's hosts (see protocol.h).
+ */
 #pragma once
 
+#include "job/candidates.h"
 #include "job/service.h"
 #include "job/worker_env.h"
-#include "store/dialer.h"
 #include "store/link.h"
 
 struct meeting {
     const struct job *job;
     struct service *service; /* if this host serves */
     struct master served;
-    struct rw_dialer *dialer;
+    struct candidates candidates;
     rw_time busy_since; /* when the port was first found taken, or 0 */
-    /* Node rank 0 serves even if the master address is not its own, as that may be translated. But
-     * it calls there too, in case another host has node rank 0 and really is the master. */
-    struct rw_link rival;
+    bool has_seat;
+
+    /* To whatever else is at the master's address. A guest keeps this for as long as it is listed.
+     * And node rank 0 serves even if that address is not its own, as it may be translated; but it
+     * calls there too, in case another host has node rank 0 and really is the master. */
+    struct rw_link outside;
+
+    rw_time guest_since; /* when another job was first found at the endpoint, or 0 */
+    int offered;         /* the listener that this host would serve a guest job on, or -1 */
 };
 
 bool meeting_open(struct meeting *meeting, const struct job *job, rw_error *error);
@@ -24,11 +35,18 @@ bool meeting_advance(struct meeting *meeting, struct rw_link *link, rw_error *er
 int meeting_fd(const struct meeting *meeting);
 rw_time meeting_deadline(const struct meeting *meeting);
 
-/* Stops dialling: the job has answered. */
-void meeting_settle(struct meeting *meeting);
+/* The link led to another job, which said OTHER_JOB or REFER. False if there is nowhere else to
+ * look. Otherwise the caller closes the link, and a new one will come. */
+bool meeting_look_further(struct meeting *meeting, const struct message *answer);
 
-/* Whether the master's address is one that no other host could use. */
-bool meeting_is_on_loopback(const struct meeting *meeting);
+/* Whether a link that closes now may only be giving way to another. */
+bool meeting_may_move(const struct meeting *meeting);
+
+/* The job has begun a round with this host. */
+void meeting_note_seat(struct meeting *meeting);
+
+/* Stops dialling. */
+void meeting_settle(struct meeting *meeting);
 
 /* "alpha, port 29500 (10.0.0.1: Connection refused)" */
 void meeting_describe(const struct meeting *meeting, struct rw_buffer *text);

@@ -1,5 +1,6 @@
 cli_sources += files(
   'autopsy.c',
+  'candidates.c',
   'children.c',
   'config.c',
   'crew.c',

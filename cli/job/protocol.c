@@ -15,6 +15,8 @@ static void code_application(struct rw_codec *codec, struct application *applica
     rw_code_string(codec, &application->role);
     rw_code_string(codec, &application->script);
     rw_code_bool(codec, &application->is_static);
+    rw_code_bool(codec, &application->has_fallback);
+    rw_code_bool(codec, &application->found_port_taken);
     rw_code_int(codec, &application->min_hosts, 1, RW_MAX_HOSTS);
     rw_code_int(codec, &application->max_hosts, 1, RW_MAX_HOSTS);
     rw_code_int(codec, &application->node_rank, application->is_static ? 0 : -1, INT_MAX);
@@ -66,7 +68,7 @@ static void code_message(struct rw_codec *codec, struct message *message)
     rw_code_int(codec, &message->number, 0, INT_MAX / 2);
     rw_code_string(codec, &message->text);
     rw_code_address(codec, &message->address);
-    if (message->kind == MESSAGE_JOIN)
+    if (message->kind == MESSAGE_JOIN || message->kind == MESSAGE_OFFER)
         code_application(codec, &message->application);
     else if (message->kind == MESSAGE_SEAT)
         code_seat(codec, &message->seat);
@@ -76,7 +78,9 @@ static void code_message(struct rw_codec *codec, struct message *message)
         code_outcome(codec, &message->outcome);
     else if (message->kind == MESSAGE_QUESTION || message->kind == MESSAGE_ANSWER)
         code_question(codec, &message->question);
-    bool gives_port = message->kind == MESSAGE_STORE || message->kind == MESSAGE_START;
+    bool gives_port = message->kind == MESSAGE_STORE || message->kind == MESSAGE_START ||
+                      message->kind == MESSAGE_WELCOME || message->kind == MESSAGE_REFER ||
+                      message->kind == MESSAGE_OFFER;
     codec->failed |= gives_port && message->number > UINT16_MAX;
 }
 

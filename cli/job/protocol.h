@@ -16,8 +16,11 @@
  *     DONE                    ->                when no process is left
  *                             <-    END, or NOTICE and another round
  *
- * At any time a member may send LEAVE, REFUSE or TIMED_OUT, and either side sends PULSE.
+ * At any time a member may send LEAVE, REFUSE, TIMED_OUT or GIVE_UP, and either side sends PULSE.
  * While ranks run, a QUESTION goes on to every member, and each ANSWER back to the one that asked.
+ *
+ * A JOIN for another job is answered with OTHER_JOB, or under c10d with REFER. If that names no
+ * port, the launcher may come again with an OFFER to serve its job, which is LISTED or gets REFER.
  */
 #pragma once
 
@@ -27,7 +30,7 @@
 enum message_kind {
     MESSAGE_PULSE,
     MESSAGE_JOIN,      /* application */
-    MESSAGE_WELCOME,   /* text: the name of the coordinator's host */
+    MESSAGE_WELCOME,   /* text: the name of the coordinator's host; number: a guest's port */
     MESSAGE_WAITING,   /* text; number: hosts present, or 0 to a spare, which has no deadline */
     MESSAGE_SEAT,      /* seat */
     MESSAGE_STORE,     /* address, if it was given one; number: port */
@@ -36,7 +39,7 @@ enum message_kind {
     MESSAGE_START,     /* address, number: the ranks' store, unless it is the coordinator's */
     MESSAGE_FAILED,    /* outcome, so far */
     MESSAGE_FINISHING, /* the ranks have succeeded, and only stragglers remain */
-    MESSAGE_STOP,      /* text */
+    MESSAGE_STOP,      /* text; number: the signal that a launcher got, or 0 */
     MESSAGE_DONE,      /* outcome */
     MESSAGE_NOTICE,    /* text */
     MESSAGE_END,       /* text; number: exit status */
@@ -46,6 +49,12 @@ enum message_kind {
     MESSAGE_QUESTION,  /* question */
     MESSAGE_ANSWER, /* question; text: a part, or empty at the end (status/lines.h); number: node */
     MESSAGE_STALL,  /* text; number: whether it ends the round */
+    MESSAGE_GIVE_UP,   /* number: seconds for which the coordinator was silent */
+    MESSAGE_RELEASE,   /* the job has ended without this host, which may finish alone */
+    MESSAGE_OTHER_JOB, /* text */
+    MESSAGE_REFER,     /* number: the job's port, or 0; address, unless it is the master's */
+    MESSAGE_OFFER,     /* application; number: port */
+    MESSAGE_LISTED,
     MESSAGE_KINDS
 };
 
@@ -56,6 +65,8 @@ struct application {
     const char *run_id, *role;
     const char *script; /* without its folder; empty unless it is Python */
     bool is_static;
+    bool has_fallback;     /* other ports, at which it looks for its job too */
+    bool found_port_taken; /* it would have served here itself */
     int min_hosts, max_hosts, node_rank, ranks;
     int replica_size;    /* the job's ranks must be a multiple of it */
     const char *problem; /* why this host cannot run; empty if it can */

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "base/clock.h"
+#include "base/error.h"
 
 /* Each end says something this often, whatever its own limits are. */
 #define PULSE_INTERVAL (500 * RW_MS)
 #define PULSE_SHORTEST_LIMIT RW_SECOND
 
 struct pulse_limits {
-    rw_time notice, timeout;
+    rw_time notice, timeout; /* either may be RW_NEVER */
 };
 
 /* A zeroed pulse has just been heard. */
@@ -37,4 +38,28 @@ static inline enum pulse_news pulse_beat(struct pulse *pulse, const struct pulse
         return PULSE_NO_NEWS;
     pulse->noticed = true;
     return PULSE_SILENT;
+}
+
+/* For longer than a busy host would be. */
+static inline bool pulse_is_silent(const struct pulse *pulse)
+{
+    return pulse->silence >= 2 * RW_SECOND;
+}
+
+/* Whether to say something at this beat. What a frozen end does not read piles up, so it soon gets
+ * only enough to keep firewalls aware of the link, and to draw a reset if its host restarts. */
+static inline bool pulse_is_due(const struct pulse *pulse)
+{
+    const rw_time seldom = 30 * RW_SECOND;
+    return pulse->heard || pulse->silence < seldom || pulse->silence % seldom == 0;
+}
+
+/* What follows from a silence, for the notice of it. */
+static inline rw_error pulse_outlook(rw_time timeout)
+{
+    rw_error words = {
+        "the job goes on, as its ranks may be at work (--silence-timeout sets a limit)"};
+    if (timeout != RW_NEVER)
+        rw_error_set(&words, "the job gives it up after %.0f s", rw_seconds(timeout));
+    return words;
 }

@@ -55,16 +55,11 @@ static bool is_doctor(const struct application *application)
     return application->dossier && *application->dossier;
 }
 
-bool roster_mixes_doctor(const struct roster *roster, const struct application *application)
-{
-    return is_doctor(roster->charter) != is_doctor(application);
-}
-
 bool roster_is_stranger(const struct roster *roster, const struct application *application,
                         struct rw_buffer *why)
 {
     const struct application *ours = roster->charter, *theirs = application;
-    if (roster_mixes_doctor(roster, theirs)) {
+    if (is_doctor(ours) != is_doctor(theirs)) {
         rw_buffer_printf(why, "%s runs doctor, and %s a job.\nGive doctor a port of its own.",
                          (is_doctor(ours) ? ours : theirs)->host,
                          (is_doctor(ours) ? theirs : ours)->host);
@@ -78,16 +73,22 @@ bool roster_is_stranger(const struct roster *roster, const struct application *a
             ours->host, ours->pid, ours->run_id, theirs->host, theirs->pid, theirs->run_id);
         return true;
     }
-    /* Without an id, the script is all there is to tell a launcher that an earlier job left. */
-    if (strcmp(ours->run_id, "none") != 0 || strcmp(ours->role, theirs->role) != 0 ||
-        !*ours->script || !*theirs->script || strcmp(ours->script, theirs->script) == 0)
-        return false;
-    rw_buffer_printf(
-        why,
-        "the hosts disagree on the job: %s (pid %d) runs %s, and %s (pid %d) runs %s.\n"
-        "Give each job its own port. If these are one job, say so with one --rdzv-id.",
-        ours->host, ours->pid, ours->script, theirs->host, theirs->pid, theirs->script);
-    return true;
+    return false;
+}
+
+bool roster_doubts_script(const struct roster *roster, const struct application *application)
+{
+    const struct application *ours = roster->charter, *theirs = application;
+    return strcmp(ours->run_id, "none") == 0 && strcmp(ours->role, theirs->role) == 0 &&
+           *ours->script && *theirs->script && strcmp(ours->script, theirs->script) != 0;
+}
+
+void roster_describe_scripts(const struct roster *roster, const struct application *application,
+                             struct rw_buffer *text)
+{
+    const struct application *ours = roster->charter, *theirs = application;
+    rw_buffer_printf(text, "%s (pid %d) runs %s, and %s (pid %d) runs %s", ours->host, ours->pid,
+                     ours->script, theirs->host, theirs->pid, theirs->script);
 }
 
 static void describe_size(const struct application *application, struct rw_buffer *text)
@@ -142,7 +143,9 @@ void roster_describe_missing(const struct roster *roster, struct rw_buffer *text
 {
     const struct application *charter = roster->charter;
     int lacking = charter->min_hosts - roster->count;
-    if (charter->is_static) {
+    if (roster->count >= charter->max_hosts) {
+        rw_buffer_printf(text, "a sign of another job");
+    } else if (charter->is_static) {
         struct rw_ranges missing = {0};
         for (int node = 0; node < charter->max_hosts; node++)
             if (!roster->by_node_rank[node])

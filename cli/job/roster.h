@@ -7,7 +7,13 @@
 #include "job/pulse.h"
 
 /* Why a host is no longer with the job. */
-enum departure { PRESENT, SIGNALLED, DISCONNECTED, SILENT };
+enum departure {
+    PRESENT,
+    SIGNALLED,
+    DISCONNECTED,
+    SILENT,
+    GAVE_UP, /* it was the first host that was silent */
+};
 
 /* A launcher, as the coordinator knows it. */
 struct host {
@@ -25,8 +31,15 @@ struct host {
     struct rw_address dialled; /* the coordinator's address, as this host reached it */
     struct rw_address origin;  /* its own, after any translation on the way */
 
+    bool runs_other_script; /* and no --rdzv-id says that it belongs here */
+
+    /* Only if it is the first host of another job at this endpoint. */
+    LIST_ENTRY(host) among_guests;
+    int guest_port;
+
     enum departure departure;
     int signal;
+    int waited; /* seconds, before it gave up */
     rw_time departed_at;
 
     /* In this round. */
@@ -58,12 +71,16 @@ void roster_free(struct roster *roster);
 void roster_add(struct roster *roster, struct host *host);
 void roster_remove(struct roster *roster, struct host *host);
 
-/* Whether one of it and the job is doctor and the other is not. Neither may end the other. */
-bool roster_mixes_doctor(const struct roster *roster, const struct application *application);
-
 /* Whether the application is for another job altogether. If so, `why` says how it differs. */
 bool roster_is_stranger(const struct roster *roster, const struct application *application,
                         struct rw_buffer *why);
+
+/* Whether it may be, since there is no id and its script has another name. */
+bool roster_doubts_script(const struct roster *roster, const struct application *application);
+
+/* "alpha (pid 7) runs a.py, and bravo (pid 9) runs b.py" */
+void roster_describe_scripts(const struct roster *roster, const struct application *application,
+                             struct rw_buffer *text);
 
 /* Whether it cannot be admitted as it stands. */
 bool roster_objects(const struct roster *roster, const struct application *application,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/socket.h"
 #include "job/coordinator.h"
 #include "say.h"
 #include "store/server.h"
@@ -11,6 +12,7 @@
 struct service {
     struct rw_server *server;
     struct coordinator *coordinator;
+    const struct rendezvous_config *config;
 };
 
 static void on_message(void *owner, struct rw_connection *link, void **host, struct rw_span message)
@@ -26,20 +28,26 @@ static void on_closed(void *owner, void *host)
     coordinator_closed(((struct service *)owner)->coordinator, host, rw_now());
 }
 
-static bool has(struct rw_span key, const char *part)
+/* By the first key that torchrun's agent writes, which holds its job's id. */
+static bool is_our_torchrun(const struct rendezvous_config *config, struct rw_span key)
 {
-    return memmem(key.start, key.length, part, strlen(part)) != NULL;
+    RW_AUTO(rw_buffer_free) struct rw_buffer part = {0};
+    if (config->is_static)
+        rw_buffer_printf(&part, "/%s/torchelastic/role_info/", config->run_id);
+    else
+        rw_buffer_printf(&part, "torch.rendezvous.%s", config->run_id);
+    const char *found =
+        key.length > 0 ? memmem(key.start, key.length, rw_buffer_text(&part), part.length) : NULL;
+    return found && (config->is_static || found + part.length == key.start + key.length);
 }
 
-/* These are the first keys that torchrun's agent writes, with static and with c10d rendezvous. */
 static bool on_stranger(void *owner, const struct rw_store_request *request)
 {
-    struct coordinator *coordinator = ((struct service *)owner)->coordinator;
-    bool is_torchrun =
-        coordinator_is_forming(coordinator) && request->key.length > 0 &&
-        (has(request->key, "torchelastic/role_info/") || has(request->key, "torch.rendezvous."));
+    struct service *service = owner;
+    bool is_torchrun = coordinator_is_forming(service->coordinator) &&
+                       is_our_torchrun(service->config, request->key);
     if (is_torchrun)
-        coordinator_saw_torchrun(coordinator, rw_now());
+        coordinator_saw_torchrun(service->coordinator, rw_now());
     return is_torchrun;
 }
 
@@ -68,14 +76,22 @@ static void admit(void *owner, struct rw_address address)
     rw_server_admit(((struct service *)owner)->server, address);
 }
 
-struct service *service_start(int listener, const struct job *job, int *link, rw_error *error)
+struct service *service_start(int listener, const struct job *job, bool is_guest, int *link,
+                              rw_error *error)
 {
     struct service *service = must(calloc(1, sizeof *service));
-    const struct coordinator_io io = {send_on, hang_up, reset_store, admit, service, job->checkup};
+    const struct coordinator_io io = {send_on,
+                                      hang_up,
+                                      reset_store,
+                                      admit,
+                                      service,
+                                      job->checkup,
+                                      is_guest ? rw_local_port(listener) : 0};
     const struct rw_server_hooks hooks = {on_message, on_closed, on_stranger, advance, service};
     const struct rendezvous_config *config = &job->config.rendezvous;
     const struct rw_server_rules rules = {config->secret, (size_t)config->max_hosts,
                                           config->opens_store};
+    service->config = config;
     service->coordinator = coordinator_new(config, &job->application, &io, rw_now());
     service->server = rw_server_new(listener, &rules, &hooks, error);
     *link = service->server ? rw_server_link_self(service->server, error) : -1;

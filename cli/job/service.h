@@ -6,7 +6,8 @@
 struct service;
 
 /* Takes over `listener`. `link` is set to this launcher's own connection to the coordinator. */
-struct service *service_start(int listener, const struct job *job, int *link, rw_error *error);
+struct service *service_start(int listener, const struct job *job, bool is_guest, int *link,
+                              rw_error *error);
 
 struct rw_server *service_server(const struct service *service);
 

@@ -33,6 +33,8 @@ static rw_time trouble_time(const struct host *host)
 
 void verdict_describe_departure(const struct host *host, struct rw_buffer *text)
 {
+    if (host->departure == GAVE_UP)
+        rw_buffer_printf(text, "the first host was silent for %d s, so ", host->waited);
     rw_buffer_printf(text, "%s ", host->application.host);
     if (host->seated)
         rw_buffer_printf(text, "(node rank %d) ", host->seat.node_rank);
@@ -41,6 +43,8 @@ void verdict_describe_departure(const struct host *host, struct rw_buffer *text)
     else if (host->departure == SILENT)
         rw_buffer_printf(text, "was lost: it has been silent for %.0f s",
                          rw_seconds(host->pulse.silence));
+    else if (host->departure == GAVE_UP)
+        rw_buffer_printf(text, "left");
     else
         rw_buffer_printf(text, "was lost: its connection closed");
 }
@@ -90,14 +94,43 @@ static void list_ranks(const char *caption, const struct rw_ranges *ranks, struc
     rw_buffer_printf(text, ".");
 }
 
-static void describe_others(struct table table, int first_to_fail, struct rw_buffer *text)
+static bool is_unheard(const struct host *host, const struct host *culprit)
+{
+    return !host->done && host != culprit &&
+           (host->departure == SILENT || host->departure == PRESENT);
+}
+
+void verdict_describe_silence(struct table table, const struct host *culprit,
+                              struct rw_buffer *text)
+{
+    struct rw_ranges ranks = {0};
+    int count = 0;
+    for (int node = 0; node < table.count; node++) {
+        const struct host *host = table.at[node];
+        if (!is_unheard(host, culprit))
+            continue;
+        if (count++ == 0)
+            rw_buffer_printf(text, "\n%s (node rank %d) has been silent for %.0f s",
+                             host->application.host, node, rw_seconds(host->pulse.silence));
+        for (int local = 0; local < host->application.ranks; local++)
+            rw_ranges_add(&ranks, host->seat.first_rank + local);
+    }
+    if (count > 1)
+        rw_buffer_printf(text, ", and %d more host%s too", count - 1, rw_plural((size_t)count - 1));
+    if (count > 0)
+        rw_buffer_printf(text, ".");
+    list_ranks("Not heard from", &ranks, text);
+}
+
+static void describe_others(struct table table, const struct host *culprit, int first_to_fail,
+                            struct rw_buffer *text)
 {
     struct rw_ranges failed = {0}, stopped = {0}, lost = {0};
     for (int node = 0; node < table.count; node++) {
         const struct host *host = table.at[node];
         for (int local = 0; local < host->application.ranks; local++) {
             int rank = host->seat.first_rank + local;
-            if (rank == first_to_fail)
+            if (rank == first_to_fail || is_unheard(host, culprit))
                 continue;
             if (!host->done)
                 rw_ranges_add(&lost, rank);
@@ -110,6 +143,7 @@ static void describe_others(struct table table, int first_to_fail, struct rw_buf
     list_ranks("Lost with their host", &lost, text);
     list_ranks("Failed afterwards", &failed, text);
     list_ranks("Only stopped", &stopped, text);
+    verdict_describe_silence(table, culprit, text);
 }
 
 struct verdict verdict_reach(struct table table)
@@ -134,6 +168,6 @@ struct verdict verdict_reach(struct table table)
         verdict_describe_departure(host, &verdict.text);
         rw_buffer_printf(&verdict.text, ".");
     }
-    describe_others(table, first_to_fail, &verdict.text);
+    describe_others(table, host, first_to_fail, &verdict.text);
     return verdict;
 }

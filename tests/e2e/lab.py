@@ -120,6 +120,10 @@ class Namespace:
     def ip(self, *lines):
         self.configure("ip", "-batch", "-", script="\n".join(lines))
 
+    def is_forwarding(self, port):
+        command = [*self.enter("--net"), "bridge", "link", "show", "dev", port]
+        return b"forwarding" in subprocess.check_output(command, env={"PATH": PATH})
+
     def processes(self):
         """The pids of all that runs here, however it was started."""
         found = set()
@@ -176,14 +180,10 @@ class Cable(contextlib.AbstractContextManager):
     def __exit__(self, *_):
         self.set_port(f"master {self.nic.network} up")
         self.host.wait_for_links([self.nic])
-        eventually(self.is_forwarding, "the switch")
+        eventually(lambda: self.host.lab.switch.is_forwarding(self.port), "the switch")
         self.ip.communicate()
         # A neighbour that was sought in vain would fail the next connection, or delay it.
         self.host.lab.forget_neighbours()
-
-    def is_forwarding(self):
-        command = [*self.host.lab.switch.enter("--net"), "bridge", "link", "show", "dev", self.port]
-        return b"forwarding" in subprocess.check_output(command, env={"PATH": PATH})
 
 
 class Host(Namespace):
@@ -247,6 +247,28 @@ class Host(Namespace):
         """Replaces the rules for what comes in; with none, everything is let in."""
         chain = "chain input { type filter hook input priority 0\n" + "\n".join(rules) + "\n}"
         self.configure("nft", "-f", "-", script=f"flush ruleset\ntable inet lab {{ {chain}\n}}\n")
+
+    def lose(self, percent):
+        """Drops this share of the packets that come from other hosts."""
+        self.firewall(f"iif != lo numgen random mod 100 < {percent} drop")
+
+    def delay(self, milliseconds):
+        """Delays both directions of the last interface's link. Not every kernel has netem."""
+        switch, nic = self.lab.switch, self.nics[-1]
+        port = self.ports[nic.name]
+        near, far, bridge = f"{port}near", f"{port}far", f"{port}bridge"
+        switch.ip(
+            *self.lab.new_bridge(bridge),
+            *(f"tuntap add {tap} mode tap" for tap in (near, far)),
+            f"link set {near} master {bridge} up",
+            f"link set {far} master {nic.network} up",
+            f"link set {port} master {bridge}",
+        )
+        hub = self.folder / "hub"
+        wire = f"sleep infinity | wirefilter -v {hub}:tap://{far} -d {milliseconds}"
+        start = f"vde_switch --daemon --hub --tap {near} --sock {hub}; setsid -f sh -c '{wire}'"
+        switch.configure("sh", "-ec", f"exec </dev/null >{self.folder}/wire.log 2>&1; {start}")
+        eventually(lambda: switch.is_forwarding(near) and switch.is_forwarding(far), "the wire")
 
     def command(self, *words):
         """What runs these words on this host."""

@@ -4,43 +4,50 @@
 #include "job/verdict.h"
 #include "say.h"
 
-#define REPLACEABLE_AFTER (2 * RW_SECOND)
-
 /* A host that was rebooted, or a pod that was moved, comes back before its old self is given up. */
-static void make_way_for(struct coordinator *c, const struct application *application)
+void make_way_for(struct coordinator *c, const struct application *application)
 {
-    if (!c->roster.by_node_rank || !application->is_static || !c->has_run ||
-        application->node_rank >= c->config->max_hosts || c->restarts == c->config->max_restarts)
+    bool may_start_again = c->has_run && c->restarts < c->config->max_restarts;
+    if (!c->roster.by_node_rank || !application->is_static ||
+        application->node_rank >= c->config->max_hosts ||
+        (c->phase != GATHERING && !may_start_again))
         return;
     struct host *holder = c->roster.by_node_rank[application->node_rank];
-    if (holder && holder->pulse.silence >= REPLACEABLE_AFTER)
+    if (holder && pulse_is_silent(&holder->pulse))
         give_up_on(c, holder);
+}
+
+/* A refusal is kept for the hosts that have yet to come. Once they disagree on their numbers,
+ * there is no telling how many those are. */
+static void count_arrival(struct coordinator *c, const struct application *theirs)
+{
+    const struct application *ours = c->roster.charter;
+    bool agrees = theirs->is_static == ours->is_static && theirs->max_hosts == ours->max_hosts;
+    if (agrees && ours->is_static) {
+        size_t node = (size_t)theirs->node_rank;
+        while (node < (size_t)ours->max_hosts && c->arrived.length <= node && !c->arrived.failed)
+            rw_buffer_add(&c->arrived, "", 1);
+        agrees = node < c->arrived.length && !c->arrived.data[node];
+        if (agrees)
+            c->arrived.data[node] = 1;
+    }
+    c->arrivals++;
+    c->expected = RW_MAX(c->expected, agrees ? ours->max_hosts : INT_MAX);
 }
 
 static void consider(struct coordinator *c, struct host *host)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer why = {0};
     const struct application *application = &host->application;
-    const struct application *charter = c->roster.charter;
-    bool stranger = roster_is_stranger(&c->roster, application, &why);
-    if (!stranger)
-        make_way_for(c, application);
-    if (!stranger && !roster_objects(&c->roster, application, &why)) {
-        roster_add(&c->roster, host);
-        tell(c, host, (struct message){MESSAGE_WELCOME, .text = charter->host});
-    } else if (c->has_run && c->phase != GATHERING && !*application->problem) {
-        rw_buffer_printf(&why,
-                         "\nThe port is in use by a job that is running already, under "
-                         "rankwire (pid %d) on %s. For a new job, choose another.",
-                         charter->pid, charter->host);
-        turn_away(c, host, EXIT_REFUSED, rw_buffer_text(&why));
-    } else if (stranger && (!charter->is_static || roster_mixes_doctor(&c->roster, application))) {
-        turn_away(c, host, EXIT_REFUSED, rw_buffer_text(&why));
-        announce_of_host(c, "%s was turned away: %s", application->host, rw_buffer_text(&why));
-    } else {
+    if (roster_objects(&c->roster, application, &why)) {
         refuse(c, host, *application->problem ? application->problem_status : EXIT_REFUSED,
                rw_buffer_text(&why));
+        return;
     }
+    roster_add(&c->roster, host);
+    tell(c, host,
+         (struct message){MESSAGE_WELCOME, .number = c->io.guest_port,
+                          .text = c->roster.charter->host});
 }
 
 bool hear_join(struct coordinator *c, struct host *host, struct rw_span bytes)
@@ -51,22 +58,33 @@ bool hear_join(struct coordinator *c, struct host *host, struct rw_span bytes)
         return false;
     host->application = join.application;
     bool is_self = join.application.id == c->roster.charter->id;
-    if (is_self && !c->self)
+    if (is_self && !c->self && c->phase != ENDED)
         c->self = host;
-    else
-        owe_the_end(c, host, true);
-    /* Our own launcher, looking for a rival and led back by address translation. Or the launcher
-     * of the next job, which will try again until this one has gone. */
-    if ((is_self && host != c->self) || (c->phase == ENDED && c->has_run))
-        return false;
-    c->arrivals++;
-    if (c->phase == ENDED) {
-        tell(c, host, c->end);
-    } else {
-        c->expected = RW_MAX(c->expected, host->application.min_hosts);
-        consider(c, host);
+    else if (is_self)
+        return false; /* It was looking for a rival, and was led back by address translation. */
+    else if (c->phase == ENDED && (c->has_run || is_surely_other_job(c, &join.application)))
+        return false; /* The next job will try again until this one has gone. */
+    if (!is_self && join.kind == MESSAGE_OFFER) {
+        hear_offer(c, host, join.number);
+        return true;
     }
+    if (!is_self && c->phase != ENDED && turn_away_other_job(c, host))
+        return true;
+    owe_the_end(c, host, !is_self);
+    count_arrival(c, &host->application);
+    if (c->phase == ENDED)
+        tell(c, host, c->end);
+    else
+        consider(c, host);
     return true;
+}
+
+/* Silence that ends nothing by itself is not the cause of a stop that was under way. */
+static rw_time time_of_departure(const struct coordinator *c, const struct host *host)
+{
+    if (host->departure != SILENT)
+        return c->now;
+    return c->phase == STOPPING ? RW_NEVER - 1 : c->now - host->pulse.silence;
 }
 
 void note_departure(struct coordinator *c, struct host *host, enum departure departure)
@@ -75,7 +93,7 @@ void note_departure(struct coordinator *c, struct host *host, enum departure dep
         return;
     RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
     host->departure = departure;
-    host->departed_at = c->now - (departure == SILENT ? host->pulse.silence : 0);
+    host->departed_at = time_of_departure(c, host);
     verdict_describe_departure(host, &text);
     bool ranks_run = host->seated && c->phase != PROVING;
     if (host == c->self && !ranks_run) {
@@ -83,7 +101,7 @@ void note_departure(struct coordinator *c, struct host *host, enum departure dep
         end_job(c, EXIT_SIGNAL_BASE + host->signal, rw_buffer_text(&text));
     } else if (ranks_run && (!host->done || host == c->self)) {
         host->cut_short = true;
-        stop_ranks(c, rw_buffer_text(&text));
+        stop_ranks(c, rw_buffer_text(&text), departure == SIGNALLED ? host->signal : 0);
     } else if (host->seated && c->phase == PROVING && !c->has_run && c->config->is_static) {
         end_job(c, verdict_departure_status(host), rw_buffer_text(&text));
     } else {
@@ -100,13 +118,6 @@ void remove_host(struct coordinator *c, struct host *host, enum departure depart
     if (host->seated && !host->done) {
         c->unfinished--;
         host->cut_short = true;
-        stop_ranks(c, "a host has left");
+        stop_ranks(c, "a host has left", 0);
     }
-}
-
-void give_up_on(struct coordinator *c, struct host *host)
-{
-    turn_away(c, host, EXIT_REFUSED, "the job has given this host up, because it was silent");
-    owe_the_end(c, host, false);
-    remove_host(c, host, SILENT);
 }

@@ -27,7 +27,7 @@ static bool hear_outcome(struct coordinator *c, struct host *host, struct rw_spa
         rw_buffer_printf(&reason, "rank %d on %s has failed",
                          host->seat.first_rank + told.outcome.first.local_rank,
                          host->application.host);
-        stop_ranks(c, rw_buffer_text(&reason));
+        stop_ranks(c, rw_buffer_text(&reason), 0);
     }
     return true;
 }
@@ -72,7 +72,7 @@ static void hear_of_ranks(struct coordinator *c, const struct host *host, struct
         tell(c, c->table.at[message.question.asker], message);
     } else if (message.kind == MESSAGE_STALL && c->phase == RUNNING && message.number) {
         rw_buffer_printf(&c->stall, "%s", message.text);
-        stop_ranks(c, "the ranks have stalled");
+        stop_ranks(c, "the ranks have stalled", 0);
     } else if (message.kind == MESSAGE_STALL && c->phase == RUNNING) {
         announce(c, "%s", message.text);
     }
@@ -105,12 +105,16 @@ static bool hear(struct coordinator *c, struct host *host, struct rw_span bytes)
     if (!message_read(bytes, &message))
         return false;
     if (!host->join_message.data)
-        return message.kind == MESSAGE_JOIN && hear_join(c, host, bytes);
+        return (message.kind == MESSAGE_JOIN || message.kind == MESSAGE_OFFER) &&
+               hear_join(c, host, bytes);
     if (message.kind == MESSAGE_PULSE || !host->admitted || c->phase == ENDED)
         return true;
     if (message.kind == MESSAGE_LEAVE) {
         host->signal = message.number % EXIT_SIGNAL_BASE;
         note_departure(c, host, SIGNALLED);
+    } else if (message.kind == MESSAGE_GIVE_UP && host != c->self) {
+        host->waited = message.number;
+        note_departure(c, host, GAVE_UP);
     } else if (message.kind == MESSAGE_REFUSE) {
         hear_refusal(c, host, &message);
     } else if (message.kind == MESSAGE_TIMED_OUT) {
@@ -148,6 +152,7 @@ void coordinator_closed(struct coordinator *c, struct host *host, rw_time now)
         c->has_run = true;
         c->self = NULL;
     }
+    forget_guest(c, host);
     owe_the_end(c, host, false);
     remove_host(c, host, DISCONNECTED);
     free_if_unused(host);
@@ -169,20 +174,6 @@ void coordinator_saw_torchrun(struct coordinator *c, rw_time now)
 
 /* Time */
 
-static void check_pulse(struct coordinator *c, struct host *host)
-{
-    const char *name = host->application.host;
-    enum pulse_news news = pulse_beat(&host->pulse, &c->config->silence);
-    if (news == PULSE_SILENT) {
-        announce_of_host(c, "%s has been silent for %.0f s; the job gives it up after %.0f s", name,
-                         rw_seconds(host->pulse.silence), rw_seconds(c->config->silence.timeout));
-    } else if (news == PULSE_BACK) {
-        announce_of_host(c, "%s is answering again", name);
-    } else if (news == PULSE_LOST) {
-        give_up_on(c, host);
-    }
-}
-
 static void beat(struct coordinator *c)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer missing = {0};
@@ -191,12 +182,11 @@ static void beat(struct coordinator *c)
     struct message waiting = {MESSAGE_WAITING, .number = c->roster.count, .text = missing.data};
     if (c->phase != GATHERING)
         waiting = (struct message){MESSAGE_WAITING, .text = "a place in the job, which is running"};
-    for (struct host *host = TAILQ_FIRST(&c->roster.hosts), *next; host; host = next) {
-        next = TAILQ_NEXT(host, on_roster);
-        tell(c, host, host->seated ? (struct message){.kind = MESSAGE_PULSE} : waiting);
-        if (host != c->self)
-            check_pulse(c, host);
-    }
+    const struct host *host;
+    TAILQ_FOREACH(host, &c->roster.hosts, on_roster)
+        if (pulse_is_due(&host->pulse))
+            tell(c, host, host->seated ? (struct message){.kind = MESSAGE_PULSE} : waiting);
+    check_pulses(c);
     sum_up_news(c);
     c->next_beat = c->now + PULSE_INTERVAL;
 }
@@ -235,6 +225,7 @@ void coordinator_free(struct coordinator *c)
     clear_table(c);
     roster_free(&c->roster);
     rw_buffer_free(&c->end_text);
+    rw_buffer_free(&c->arrived);
     rw_buffer_free(&c->bytes);
     free(c);
 }

@@ -65,6 +65,7 @@ static void begin_round(struct coordinator *c)
                  clash->application.node_rank, clash->application.host);
     c->phase = PROVING;
     c->round++;
+    c->was_interrupted = false;
     c->unfinished = c->table.count;
     c->start = (struct message){.kind = MESSAGE_START};
     c->judge = must(rw_judge_new(c->table.count, rw_random_id(), send_proof, c, c->now));
@@ -122,8 +123,10 @@ static void start_ranks(struct coordinator *c)
     c->judge = NULL;
     c->phase = RUNNING;
     c->has_run = true;
-    for (int node = 0; node < c->table.count; node++)
+    for (int node = 0; node < c->table.count; node++) {
         c->table.at[node]->has_run = true;
+        c->mixes_scripts |= c->table.at[node]->runs_other_script;
+    }
     tell_seated(c, c->start);
 }
 
@@ -147,12 +150,12 @@ void reject_round(struct coordinator *c, const char *why)
     gather_again(c);
 }
 
-void stop_ranks(struct coordinator *c, const char *reason)
+void stop_ranks(struct coordinator *c, const char *reason, int signal)
 {
     if (c->phase != RUNNING)
         return;
     c->phase = STOPPING;
-    tell_seated(c, (struct message){MESSAGE_STOP, .text = reason});
+    tell_seated(c, (struct message){MESSAGE_STOP, .number = signal, .text = reason});
 }
 
 static bool all_ranks_finished(struct table table)
@@ -228,13 +231,14 @@ static bool can_grow(struct coordinator *c)
 static void take_in_if_there_is_room(struct coordinator *c)
 {
     bool none_finished = c->unfinished == c->table.count && !c->finishing;
-    if (c->phase != RUNNING || !none_finished || !can_grow(c))
+    /* A silent host could not stop its ranks, and the others would stand idle. */
+    if (c->phase != RUNNING || !none_finished || c->silent > 0 || !can_grow(c))
         return;
     RW_AUTO(rw_buffer_free) struct rw_buffer reason = {0};
     const struct host *newest = TAILQ_LAST(&c->roster.hosts, host_list);
     rw_buffer_printf(&reason, "%s has joined; starting again with it", newest->application.host);
     c->regrouping = true;
-    stop_ranks(c, rw_buffer_text(&reason));
+    stop_ranks(c, rw_buffer_text(&reason), 0);
 }
 
 static rw_time gather(struct coordinator *c)
@@ -245,8 +249,24 @@ static rw_time gather(struct coordinator *c)
         c->last_call_ends = c->now + c->config->last_call;
     if (c->roster.count < c->config->max_hosts && c->now < c->last_call_ends)
         return c->last_call_ends;
+    rw_time doubt_ends = script_doubt_ends(c);
+    if (doubt_ends)
+        return doubt_ends;
     begin_round(c);
     return RW_NEVER;
+}
+
+/* What failed while a host was frozen or cut off says nothing about the network. */
+static bool must_repeat_proof(const struct coordinator *c)
+{
+    enum { MOST_REPEATS = 2 };
+    if (!c->was_interrupted || c->repeated_proofs == MOST_REPEATS)
+        return false;
+    const struct rw_survey *survey = rw_judge_survey(c->judge);
+    for (int p = 0; p < survey->path_count; p++)
+        if (survey->paths[p].failure.fault >= RW_FAULT_ERROR)
+            return true;
+    return survey->path_count > 0 && rw_judge_ruling(c->judge) == RW_REFUSED;
 }
 
 static rw_time prove(struct coordinator *c)
@@ -256,12 +276,20 @@ static rw_time prove(struct coordinator *c)
         return RW_NEVER;
     }
     rw_time next = rw_judge_advance(c->judge, c->now);
-    if (c->io.checkup && rw_judge_ruling(c->judge) != RW_DELIBERATING)
+    if (rw_judge_ruling(c->judge) == RW_DELIBERATING)
+        return next;
+    bool repeats = must_repeat_proof(c);
+    c->repeated_proofs = repeats ? c->repeated_proofs + 1 : 0;
+    if (repeats) {
+        announce(c, "a host was silent during the network proof; trying again");
+        gather_again(c);
+    } else if (c->io.checkup) {
         end_job(c, checkup_conclude(c->io.checkup, c->table, c->judge), "");
-    else if (rw_judge_ruling(c->judge) == RW_AGREED)
+    } else if (rw_judge_ruling(c->judge) == RW_AGREED) {
         start_ranks(c);
-    else if (rw_judge_ruling(c->judge) == RW_REFUSED)
+    } else {
         reject_round(c, rw_judge_refusal(c->judge));
+    }
     return next;
 }
 

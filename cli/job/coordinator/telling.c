@@ -85,7 +85,8 @@ void end_job(struct coordinator *c, int status, const char *text)
 /* Once the job has run, or when it can do without this host, the fault is this host's alone. */
 void refuse(struct coordinator *c, struct host *host, int status, const char *why)
 {
-    bool dispensable = c->has_run || c->config->min_hosts < c->config->max_hosts;
+    bool dispensable = c->has_run || c->config->min_hosts < c->config->max_hosts ||
+                       (!host->seated && (c->phase != GATHERING || host->runs_other_script));
     if (host != c->self && dispensable) {
         turn_away(c, host, status, why);
         if (!host->seated)
@@ -106,7 +107,7 @@ void owe_the_end(struct coordinator *c, struct host *host, bool owed)
 
 void release_self_when_all_know(struct coordinator *c)
 {
-    bool all_know = c->arrivals >= c->expected && c->owed_count == 0;
+    bool all_know = (c->has_run || c->arrivals >= c->expected) && c->owed_count == 0;
     if (c->self && (all_know || c->now >= c->linger_until)) {
         hang_up(c, c->self);
         c->linger_until = RW_NEVER;

@@ -15,6 +15,8 @@ struct member {
     struct meeting meeting;
     struct rw_link link;
     bool welcomed;
+    int guest_port; /* from the welcome */
+    bool released;  /* the job has ended without this host */
     char first_host[HOST_NAME_MAX + 1];
     struct pulse pulse;
     rw_time next_beat;
@@ -31,6 +33,7 @@ struct member {
     int signal;  /* the first that told us to stop */
     bool forced; /* by a second Ctrl-C */
     bool ended;
+    /* Until it has ended, these hold what its own ranks alone would make of the round. */
     int status;
     struct rw_buffer last_words, bytes;
 };
@@ -39,6 +42,7 @@ struct member {
 void member_tell(void *owner, struct message message);
 bool is_gathering(const struct member *m);
 void member_end(struct member *m, int status, const char *format, ...) RW_PRINTF(3, 4);
+void member_end_alone(struct member *m, const char *why);
 void member_refuse(struct member *m, const char *why);
 void refuse_round(struct member *m, rw_error *error);
 void lose_coordinator(struct member *m, const char *how);

@@ -20,16 +20,19 @@ static struct master find_master(const struct member *m, const struct message *s
         address = m->round.seat.coordinator;
     if (!address.family)
         return m->meeting.served;
-    int port = m->meeting.service ? m->meeting.served.port : m->job->config.rendezvous.port;
+    int port = m->meeting.service ? m->meeting.served.port
+               : m->guest_port    ? m->guest_port
+                                  : rw_peer_port(m->link.fd);
     return (struct master){rw_address_name(&address), port};
 }
 
 static bool take_seat(struct member *m, const struct message *seat, rw_error *error)
 {
-    meeting_settle(&m->meeting);
+    meeting_note_seat(&m->meeting);
     waiting_end(&m->waiting);
     rw_buffer_truncate(&m->awaited, 0);
     rw_buffer_truncate(&m->stop_reason, 0);
+    rw_buffer_truncate(&m->last_words, 0);
     m->finished_at = 0;
     observer_forget_round(&m->observer);
     round_free(&m->round);
@@ -48,11 +51,39 @@ static void note_waiting(struct member *m, const struct message *waiting)
     rw_buffer_printf(&m->awaited, "%s", waiting->text);
 }
 
+/* Under nohup the ranks ignore SIGHUP too, and would only be killed when their time is up. */
+static int signal_to_pass_on(int sent)
+{
+    struct sigaction action;
+    bool is_known = sent > 0 && sigaction(sent, NULL, &action) == 0;
+    return is_known && (sent != SIGHUP || action.sa_handler != SIG_IGN) ? sent : SIGTERM;
+}
+
+static void await_new_link(struct member *m)
+{
+    rw_link_close(&m->link);
+    rw_buffer_truncate(&m->awaited, 0);
+    m->welcomed = m->is_spare = false;
+    m->hosts_present = 0;
+    m->pulse = (struct pulse){0};
+}
+
 static bool obey(struct member *m, const struct message *message, rw_error *error)
 {
     switch (message->kind) {
     case MESSAGE_WELCOME:
         rw_copy_text(m->first_host, sizeof m->first_host, message->text);
+        m->guest_port = message->number;
+        return true;
+    case MESSAGE_OTHER_JOB:
+    case MESSAGE_REFER:
+        if (m->meeting.service || m->round.job || !meeting_look_further(&m->meeting, message))
+            member_end(m, EXIT_REFUSED, "%s", message->text);
+        m->link.broken = !m->meeting.service;
+        m->welcomed = false;
+        return true;
+    case MESSAGE_RELEASE:
+        m->released = m->link.broken = true;
         return true;
     case MESSAGE_WAITING:
         note_waiting(m, message);
@@ -74,7 +105,7 @@ static bool obey(struct member *m, const struct message *message, rw_error *erro
     case MESSAGE_STOP:
         rw_buffer_printf(&m->stop_reason, "%s", message->text);
         say("stopping: %s", message->text);
-        crew_stop(&m->round.crew, SIGTERM);
+        crew_stop(&m->round.crew, signal_to_pass_on(message->number));
         return true;
     case MESSAGE_QUESTION:
     case MESSAGE_ANSWER:
@@ -102,8 +133,12 @@ void hear_coordinator(struct member *m)
         else if (!m->ended && !obey(m, &message, &error))
             refuse_round(m, &error);
     }
-    if (m->link.broken && m->welcomed)
-        lose_coordinator(m, "its connection closed");
-    else if (m->link.broken) /* That was the job before ours, on its way out. */
+    if (!m->link.broken)
+        return;
+    if (m->released)
         rw_link_close(&m->link);
+    else if (m->welcomed && !meeting_may_move(&m->meeting))
+        lose_coordinator(m, "its connection closed");
+    else /* That was another job, or the one before ours on its way out. */
+        await_new_link(m);
 }

@@ -2,11 +2,27 @@
 #include "job/member/inside.h"
 
 #include "job/signals.h"
+#include "job/verdict.h"
 #include "say.h"
+
+static void keep_own_verdict(struct member *m, struct outcome outcome)
+{
+    struct host self = {.application = m->job->application,
+                        .done = true,
+                        .reported = true,
+                        .seat = m->round.seat,
+                        .outcome = outcome};
+    struct verdict verdict = verdict_reach((struct table){(struct host *[]){&self}, 1});
+    rw_buffer_free(&m->last_words);
+    m->last_words = verdict.text;
+    m->status = verdict.status;
+}
 
 void member_tell(void *owner, struct message message)
 {
     struct member *m = owner;
+    if (message.kind == MESSAGE_DONE && !m->ended)
+        keep_own_verdict(m, message.outcome);
     if (m->link.fd < 0)
         return;
     message_write(message, &m->bytes);
@@ -23,6 +39,7 @@ void member_end(struct member *m, int status, const char *format, ...)
 {
     if (m->ended)
         return;
+    rw_buffer_truncate(&m->last_words, 0);
     va_list args;
     va_start(args, format);
     rw_buffer_vprintf(&m->last_words, format, args);
@@ -32,6 +49,24 @@ void member_end(struct member *m, int status, const char *format, ...)
     meeting_settle(&m->meeting);
     waiting_end(&m->waiting);
     crew_stop(&m->round.crew, SIGTERM);
+}
+
+/* Once its ranks have ended, and no verdict will come. */
+void member_end_alone(struct member *m, const char *why)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer own = m->last_words;
+    m->last_words = (struct rw_buffer){0};
+    if (own.length > 0)
+        member_end(m, m->status, "%s\nOf the other hosts' ranks nothing is known: %s.", own.data,
+                   why);
+    else if (m->signal)
+        member_leave(m);
+    else if (m->stop_reason.length > 0)
+        member_end(m, EXIT_REFUSED, "%s.\nNo more is known: %s.", m->stop_reason.data, why);
+    else
+        member_end(m, 0,
+                   "warning: the ranks here have finished. Of the others nothing is known: %s.",
+                   why);
 }
 
 /* With a link, the coordinator ends the job and tells every host why, this one included. */

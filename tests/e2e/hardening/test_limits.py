@@ -130,7 +130,7 @@ BOMBS = {
     "long-runs-of-cpus": (lambda: ours(cpus="0-4095," * MIB + "4096"), "below 4096"),
     "cpu-in-a-matrix": (lambda: matrix(1, "0-4096"), "below 4096"),
     "cpu-in-a-mask": (lambda: nccl(f"</cpu><cpu affinity='1{',0' * 128}'>"), "at most 4096 CPUs"),
-    "numa-node": (lambda: ours(numa_nodes=[{"id": 1024}]), "from 0 to 1023"),
+    "numa-node": (lambda: ours(numa_nodes=[{"id": 1024}]), "at most 1023"),
 }
 
 

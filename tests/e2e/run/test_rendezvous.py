@@ -97,7 +97,6 @@ def test_a_terminal_gets_a_live_line(run, lab):
             ["--nnodes 2", "--nnodes 3 --node-rank 1"],
             "alpha has --nnodes 2, and bravo has --nnodes 3",
         ),
-        (["--nnodes 2 --rdzv-id a", "--nnodes 2 --node-rank 1 --rdzv-id b"], "disagree on the job"),
         (["--nnodes 2", "--nnodes 2 --rdzv-backend c10d --master-port 29500"], "bravo has c10d"),
     ],
 )
@@ -107,23 +106,35 @@ def test_hosts_that_disagree(run, lab, flags, words):
     all_refuse(launchers, words)
 
 
-def test_node_rank_0_twice_on_one_machine(run, host):
-    all_refuse([run(host, "--nnodes 2", *ENV) for _ in range(2)], "both have node rank 0")
+@pytest.mark.parametrize("second", ["--node-rank 1", "--node-rank 7", "--node-rank 2 --nnodes 4"])
+def test_a_refusal_reaches_a_host_that_comes_after_as_many_as_were_expected(run, lab, second):
+    alpha, bravo, charlie, delta = lab.cluster(4)
+    flags = f"--nnodes 3 {AT_ALPHA}"
+    early = [run(alpha, flags, *ENV), run(bravo, f"{flags} --node-rank 1", *ENV)]
+    early[1].prints("here so far: alpha, bravo")
+    verdict = run(charlie, f"{flags} {second}", *ENV).exits(REFUSED).stderr.splitlines()[-2]
+    all_refuse([run(delta, f"{flags} --node-rank 2", *ENV), *early], verdict)
 
 
-def test_different_scripts_are_different_jobs_unless_they_share_an_id(run, lab):
-    def start(flags):
-        for node, host in enumerate(hosts):
-            (host.folder / f"{host.name}.py").write_text("print('ran')")
-            yield run(host, f"--nnodes 2 --node-rank {node} {AT_ALPHA} {flags}", f"{host.name}.py")
-
-    hosts = lab.cluster(2)
-    all_refuse(list(start("")), "runs alpha.py", "runs bravo.py")
-    all_exit(list(start("--rdzv-id same")), 0)
+def test_a_loopback_master_is_pointed_out_and_waited_for(job, lab):
+    launchers = job(lab.cluster(2), "--join-timeout 3", *ENV, master="127.0.0.1")
+    all_refuse(launchers, "127.0.0.1 is loopback here", "--master-addr", "gave up after 3 s")
 
 
-def test_a_loopback_master(job, lab):
-    all_refuse(job(lab.cluster(2), "", *ENV, master="127.0.0.1"), "is loopback on", "--master-addr")
+@pytest.mark.parametrize("flags", ["--node-rank {}", "--rdzv-backend c10d"])
+def test_a_first_host_that_is_frozen_for_long_is_joined_when_it_wakes(run, host, flags):
+    first = run(host, f"--nnodes 2 {flags.format(0)}", *ENV).prints("waiting for")
+    first.signal(signal.SIGSTOP)
+    second = run(host, f"--nnodes 2 {flags.format(1)}", *ENV).prints("it may be frozen", times=4)
+    first.signal(signal.SIGCONT)
+    all_exit([first, second], 0)
+
+
+def test_the_join_timeout_holds_when_the_first_host_freezes(run, host):
+    first = run(host, "--nnodes 3", *ENV)
+    second = run(host, "--nnodes 3 --node-rank 1 --join-timeout 5", *ENV).prints("here so far")
+    first.signal(signal.SIGSTOP)
+    all_refuse([second], "gave up after", "the first host at 127.0.0.1, which is silent")
 
 
 @pytest.mark.parametrize("lacking", [0, 1])
@@ -194,6 +205,11 @@ def test_torchrun_cannot_be_mixed_in(run, lab, python, flags, torchrun_at):
         ("--standalone --nnodes 2", 2, "--standalone is for one host"),
         ("--tee 4", 2, "3 (both)"),
         ("--rdzv-conf timeout", 2, "KEY=VALUE"),
+        ("--rdzv-conf read_timeout=", 2, "KEY=VALUE"),
+        ("--rdzv-backend c10d --rdzv-conf is_host=perhaps", 2, "1 or 0"),
+        ("--hosts=", 2, "a list of hosts"),
+        ("--hostfile=", 2, "a file of hosts"),
+        ("--fallback-ports 29501,x", 2, "up to 7 ports"),
         ("--signals-to-handle SIGKILL", 2, "can be caught"),
         ("--rdzv 1", 2, "could mean --rdzv-backend, --rdzv-endpoint"),
         ("--wrong", 2, "no option --wrong"),
@@ -206,6 +222,40 @@ def test_torchrun_cannot_be_mixed_in(run, lab, python, flags, torchrun_at):
 )
 def test_wrong_usage(run, host, flags, status, words):
     all_refuse([run(host, flags, *ENV)], words, status=status)
+
+
+@pytest.mark.parametrize(
+    ("flags", "name"),
+    [
+        ("", "nnodes"),
+        ("", "nproc-per-node"),
+        ("", "node-rank"),
+        ("", "rdzv-backend"),
+        ("", "tee"),
+        ("", "redirects"),
+        ("--nnodes 2", "master-addr"),
+        ("--nnodes 2", "master-port"),
+        ("--nnodes 1:2 --rdzv-backend c10d", "rdzv-endpoint"),
+    ],
+)
+def test_an_empty_value_is_refused(run, host, flags, name):
+    variable = "PET_" + name.upper().replace("-", "_")
+    all_refuse([run(host, f"{flags} --{name}=", *ENV)], f"--{name} is ''", status=2)
+    all_refuse([run(host, flags, *ENV, env={variable: ""})], f"{variable} is ''", status=2)
+
+
+def test_empty_values_that_torchrun_takes_for_the_default_are_taken(run, host):
+    names = "rdzv-endpoint rdzv-id rdzv-conf master-addr local-addr log-dir local-ranks-filter"
+    run(host, " ".join(f"--{name}=" for name in names.split()), *ENV).exits(0)
+
+
+def test_every_variable_that_turns_on_the_stores_tls_is_refused(run, host):
+    for name in ("CERT", "KEY", "CA", "PSK", "PSK_FILE", "REQUIRE"):
+        variable = f"TORCH_TCPSTORE_TLS_{name}"
+        all_refuse([run(host, "", *ENV, env={variable: "1"})], f"{variable} makes the ranks ask")
+    run(host, "", *ENV, env={"TORCH_TCPSTORE_TLS_REQUIRE": "0", "TORCH_TCPSTORE_TLS_CA": ""}).exits(
+        0
+    )
 
 
 class TestC10d:
@@ -285,7 +335,7 @@ class TestC10d:
         flags = f"--nnodes 1:2 {C10D} --rdzv-conf last_call_timeout=0"
         work = shell("echo up with $WORLD_SIZE; sleep 600")
         first = run(alpha, flags, *work).prints("up with 1")
-        all_refuse([run(bravo, flags + " --rdzv-id other", *work)], "disagree on the job")
+        all_refuse([run(bravo, flags + " --nnodes 1:3", *work)], "disagree on the size")
         bravo.firewall("tcp flags == syn reject with tcp reset")
         all_refuse([run(bravo, flags, *work)], "alpha cannot reach bravo")
         first.prints("up with 1", times=2)
