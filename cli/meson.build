@@ -10,10 +10,22 @@ cli_sources = files(
 subdir('doctor')
 subdir('hosts')
 subdir('job')
+cli_sources += files('job/hook.c', 'job/quote.c', 'job/tail.c', 'job/temporary.c')
 subdir('job/coordinator')
 subdir('job/member')
 subdir('report')
 subdir('status')
+
+# The command carries this module as a string, so that it works wherever it is copied.
+sitecustomize = import('fs').read('job/sitecustomize.py')
+configure_file(
+  output: 'sitecustomize.h',
+  configuration: {
+    'SITECUSTOMIZE': '"@0@"'.format(
+      sitecustomize.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n'),
+    ),
+  },
+)
 
 # A library of its own, so that unit tests can link the command's parts.
 cli_dependencies = [inside_dep, dependency('jansson')]

@@ -47,12 +47,11 @@ static bool count_ranks(struct job *job, const char *wanted, rw_error *error)
 static bool open_logs(struct job *job, rw_error *error)
 {
     const struct output_config *output = &job->config.output;
-    const char *temporary = rw_env_nonempty(&job->env, "TMPDIR");
-    const char *run_id = job->config.rendezvous.run_id;
-    /* As in Python, a TMPDIR that is no use is passed over. */
-    if (!logs_open(&job->logs, output->log_dir, temporary ? temporary : "/tmp", run_id, error) &&
-        (output->log_dir || !logs_open(&job->logs, NULL, "/tmp", run_id, error)))
-        return false;
+    if (!logs_open(&job->logs, output->log_dir, &job->env, job->config.rendezvous.run_id, error)) {
+        if (!output->log_dir)
+            say("warning: %s", error->text);
+        return !output->log_dir;
+    }
     bool writes_files = strcmp(output->redirects, "0") != 0 || strcmp(output->tee, "0") != 0;
     if (writes_files && job->logs.temporary)
         say("the logs are in %s", job->logs.job_folder);

@@ -59,8 +59,7 @@ enum oom oom_since(struct oom_count before)
 
 /* Error files */
 
-/* The timestamp inside counts whole seconds, which cannot tell a cause from its effects. */
-rw_time error_file_age(const char *path)
+rw_time file_age(const char *path)
 {
     struct stat file;
     struct timespec now;
@@ -69,6 +68,12 @@ rw_time error_file_age(const char *path)
     rw_time age = (now.tv_sec - file.st_mtim.tv_sec) * RW_SECOND +
                   (now.tv_nsec - file.st_mtim.tv_nsec) / 1000;
     return RW_MAX(age, 0);
+}
+
+void add_traceback(struct rw_buffer *words, struct rw_span traceback)
+{
+    size_t kept = RW_MIN(traceback.length, LONGEST_TRACEBACK);
+    rw_buffer_add_printable(words, traceback.start + traceback.length - kept, kept);
 }
 
 static json_t *load(const char *path)
@@ -86,9 +91,9 @@ bool error_file_read(const char *path, struct rw_buffer *words)
     json_t *text = json_object_get(json_object_get(message, "extraInfo"), "py_callstack");
     if (!json_is_string(text))
         text = json_is_string(message) ? message : json_object_get(message, "message");
-    size_t length = json_string_length(text), kept = RW_MIN(length, LONGEST_TRACEBACK);
+    size_t length = json_string_length(text);
     if (length > 0)
-        rw_buffer_add_printable(words, json_string_value(text) + length - kept, kept);
+        add_traceback(words, (struct rw_span){json_string_value(text), length});
     return length > 0;
 }
 

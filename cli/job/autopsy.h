@@ -13,10 +13,14 @@ struct oom_count oom_count_now(void);
 /* Whether the OOM killer has struck since `before`. */
 enum oom oom_since(struct oom_count before);
 
-/* How long ago the error file was written, or -1 if there is none. */
-rw_time error_file_age(const char *path);
+/* How long ago a file was written, or -1 if there is none. An error file has a timestamp too, but
+ * that counts whole seconds, which cannot tell a cause from its effects. */
+rw_time file_age(const char *path);
 
-/* Adds its traceback, or else its message. False if it has neither. */
+/* Adds as much of its end as a verdict quotes. */
+void add_traceback(struct rw_buffer *words, struct rw_span traceback);
+
+/* Adds an error file's traceback, or else its message. False if it has neither. */
 bool error_file_read(const char *path, struct rw_buffer *words);
 
 /* Copies it with the exit code added, as torchrun does for whoever started it. */

@@ -3,10 +3,14 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
+
+#include "base/file.h"
 
 #ifndef SYS_close_range
 #define SYS_close_range 436
@@ -48,7 +52,7 @@ void for_each_child(void (*visit)(pid_t child, void *context), void *context)
     close(proc);
 }
 
-static void kill_child(pid_t child, void *unused)
+void kill_child(pid_t child, void *unused)
 {
     (void)unused;
     /* The whole group at once, so that one that forks quickly cannot stay ahead of us. */
@@ -57,9 +61,39 @@ static void kill_child(pid_t child, void *unused)
     kill(child, SIGKILL);
 }
 
-void kill_children(void)
+/* The line of /proc/PID/stat, or an empty one. */
+struct stat_line {
+    char text[1024];
+};
+
+static struct stat_line read_stat(pid_t pid)
 {
-    for_each_child(kill_child, NULL);
+    struct stat_line line = {""};
+    char path[32], *start = path + sizeof path - sizeof "/stat";
+    memcpy(start, "/stat", sizeof "/stat");
+    for (; pid > 0; pid /= 10)
+        *--start = (char)('0' + pid % 10);
+    start -= sizeof "/proc/" - 1;
+    memcpy(start, "/proc/", sizeof "/proc/" - 1);
+    RW_AUTO(rw_close) int fd = open(start, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, line.text, sizeof line.text - 1) < 0)
+        line.text[0] = '\0';
+    return line;
+}
+
+bool is_shm_manager(pid_t child)
+{
+    return strstr(read_stat(child).text, " (torch_shm_manag) "); /* The kernel keeps 15 bytes. */
+}
+
+bool ignores_signal(pid_t child, int signal)
+{
+    enum { NAME_FIELD = 2, IGNORED_FIELD = 33 };
+    struct stat_line line = read_stat(child);
+    const char *at = strrchr(line.text, ')');
+    for (int field = NAME_FIELD; at && field < IGNORED_FIELD; field++)
+        at = strchr(at + 1, ' ');
+    return at && strtoull(at, NULL, 10) >> (signal - 1) & 1;
 }
 
 void close_from(int lowest)

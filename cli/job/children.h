@@ -15,8 +15,14 @@ bool has_children(void);
 /* Visits each child, living or not yet reaped. */
 void for_each_child(void (*visit)(pid_t child, void *context), void *context);
 
-/* Sends SIGKILL to each. A subreaper then inherits their children, and calls this again. */
-void kill_children(void);
+/* Sends SIGKILL. A subreaper then inherits the child's children, and visits them in turn. */
+void kill_child(pid_t child, void *unused);
+
+/* Whether it is PyTorch's torch_shm_manager. That frees the ranks' shared memory two seconds after
+ * the last of them has gone, and any signal would leave it all in /dev/shm. */
+bool is_shm_manager(pid_t child);
+
+bool ignores_signal(pid_t child, int signal);
 
 /* Closes this descriptor and every higher one. */
 void close_from(int lowest);

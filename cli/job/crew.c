@@ -16,6 +16,10 @@
 /* Helpers such as Python's resource tracker outlive their worker by a moment, unremarkably. */
 #define QUIET_WAIT RW_SECOND
 
+/* A daemon that ranks started often cleans up once they have gone, and torchrun never signals it.
+ */
+#define DAEMON_PATIENCE (3 * RW_SECOND)
+
 /* Between SIGTERM and SIGKILL for stragglers, which have had their grace period already. */
 #define LAST_WARNING (5 * RW_SECOND)
 
@@ -46,7 +50,7 @@ static void enter(struct crew *crew, enum crew_state state, rw_time patience)
 {
     crew->state = state;
     crew->deadline = rw_now() + patience;
-    crew->notice_at = RW_NEVER;
+    crew->notice_at = crew->dismiss_at = RW_NEVER;
 }
 
 bool crew_start(struct crew *crew, const struct job_config *config,
@@ -57,6 +61,7 @@ bool crew_start(struct crew *crew, const struct job_config *config,
                           .running = count,
                           .first_failed = -1,
                           .stopped_at = RW_NEVER,
+                          .dismiss_at = RW_NEVER,
                           .notice_at = RW_NEVER,
                           .deadline = RW_NEVER};
     crew->workers = must(calloc((size_t)count, sizeof *crew->workers));
@@ -109,7 +114,7 @@ static void clean_up_for_guardian(struct crew *crew)
         crew->guardian.pid);
     for (rw_time deadline = rw_now() + KILL_PATIENCE;
          adopts_orphans && has_children() && rw_now() < deadline;) {
-        kill_children();
+        for_each_child(kill_child, NULL);
         while (waitpid(-1, NULL, WNOHANG | __WALL) > 0)
             continue;
         usleep(1000);
@@ -145,8 +150,9 @@ static void read_reports(struct crew *crew)
 
 /* Waiting */
 
-/* Names the guardian's children, where the kernel lists them. */
-static void list_remaining(const struct crew *crew, struct rw_buffer *text)
+/* Names the guardian's children, where the kernel lists them. Returns whether they are all helpers
+ * that are about to go by themselves. */
+static bool list_remaining(const struct crew *crew, struct rw_buffer *text)
 {
     enum { MOST = 8 };
     RW_AUTO(rw_buffer_free) struct rw_buffer pids = {0}, name = {0};
@@ -154,32 +160,37 @@ static void list_remaining(const struct crew *crew, struct rw_buffer *text)
     snprintf(path, sizeof path, "/proc/%d/task/%d/children", crew->guardian.pid,
              crew->guardian.pid);
     rw_read_file(path, 1 << 16, &pids);
-    struct rw_span pid;
-    const char *rest = rw_buffer_text(&pids);
-    for (int listed = 0; listed < MOST && rw_next_field(&rest, ' ', &pid) && pid.length > 0;
-         listed++) {
-        snprintf(path, sizeof path, "/proc/%.*s/comm", (int)pid.length, pid.start);
+    int listed = 0;
+    int64_t pid;
+    struct rw_span field;
+    for (const char *rest = rw_buffer_text(&pids);
+         listed < MOST && rw_next_field(&rest, ' ', &field);) {
+        if (!rw_span_integer(field, 1, INT32_MAX, &pid) || is_shm_manager((pid_t)pid))
+            continue;
+        snprintf(path, sizeof path, "/proc/%d/comm", (int)pid);
         rw_buffer_truncate(&name, 0);
         rw_read_file(path, 64, &name);
-        rw_buffer_printf(text, "%s%.*s (pid %.*s)", listed ? ", " : ": ",
+        rw_buffer_printf(text, "%s%.*s (pid %d)", listed++ ? ", " : ": ",
                          (int)strcspn(rw_buffer_text(&name), "\n"), rw_buffer_text(&name),
-                         (int)pid.length, pid.start);
+                         (int)pid);
     }
+    return pids.length > 0 && listed == 0;
 }
 
 static void give_notice(struct crew *crew)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer remaining = {0};
-    list_remaining(crew, &remaining);
+    crew->notice_at = RW_NEVER;
     double left = rw_seconds(RW_MAX(crew->deadline - rw_now(), 0));
-    if (crew->state == CREW_LINGERING)
+    if (list_remaining(crew, &remaining))
+        crew->notice_at = rw_now() + QUIET_WAIT;
+    else if (crew->state == CREW_LINGERING)
         say("the ranks have finished, but processes that they started run on%s.\n"
             "They have %.0f s more; --leave-stragglers would leave them alone.",
             rw_buffer_text(&remaining), left);
     else
         say("waiting %.0f s more for processes that outlive %s%s", left,
             signal_name(crew->stop_signal).text, rw_buffer_text(&remaining));
-    crew->notice_at = RW_NEVER;
 }
 
 static void lose_patience(struct crew *crew)
@@ -202,10 +213,17 @@ static void lose_patience(struct crew *crew)
     }
 }
 
+static void dismiss_the_rest(struct crew *crew)
+{
+    order(crew, GUARDIAN_DISMISS_ATTACHED);
+    crew->dismiss_at = rw_now() + RW_MIN(DAEMON_PATIENCE, (crew->deadline - rw_now()) / 2);
+    crew->notice_at = RW_MAX(crew->notice_at, crew->dismiss_at + QUIET_WAIT);
+}
+
 static void after_last_worker(struct crew *crew)
 {
     if (crew->state == CREW_STOPPING) {
-        order(crew, GUARDIAN_DISMISS);
+        dismiss_the_rest(crew);
     } else if (crew->state == CREW_WORKING && crew->first_failed < 0) {
         enter(crew, CREW_LINGERING, crew->config->grace);
         crew->notice_at = rw_now() + QUIET_WAIT;
@@ -223,15 +241,22 @@ void crew_advance(struct crew *crew)
     read_reports(crew);
     if (was_running > 0 && crew->running == 0)
         after_last_worker(crew);
-    if (crew->state != CREW_GONE && rw_now() >= crew->deadline)
+    if (crew->state == CREW_GONE)
+        return;
+    if (rw_now() >= crew->dismiss_at) {
+        order(crew, GUARDIAN_DISMISS);
+        crew->dismiss_at = RW_NEVER;
+    }
+    if (rw_now() >= crew->deadline)
         lose_patience(crew);
-    else if (crew->state != CREW_GONE && rw_now() >= crew->notice_at)
+    else if (rw_now() >= crew->notice_at)
         give_notice(crew);
 }
 
 rw_time crew_deadline(const struct crew *crew)
 {
-    return crew->state == CREW_GONE ? RW_NEVER : RW_MIN(crew->deadline, crew->notice_at);
+    rw_time next = RW_MIN(crew->notice_at, crew->dismiss_at);
+    return crew->state == CREW_GONE ? RW_NEVER : RW_MIN(crew->deadline, next);
 }
 
 int crew_fd(const struct crew *crew)
@@ -261,7 +286,7 @@ void crew_stop(struct crew *crew, int signal)
     order(crew, crew->config->signal_ranks_first ? GUARDIAN_WORKER_ONLY + signal : signal);
     order(crew, SIGCONT); /* A stopped process would sit on the signal until it was killed. */
     if (crew->running == 0)
-        order(crew, GUARDIAN_DISMISS);
+        dismiss_the_rest(crew);
 }
 
 void crew_kill(struct crew *crew)

@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "job/children.h"
 #include "place/request.h"
 #include "say.h"
@@ -25,13 +26,19 @@
 /* Nobody is told when a grandchild's orphan becomes ours, so while ending a job, look often. */
 #define SWEEP_INTERVAL_MS 50
 
-enum mood { WATCHING, DISMISSING, KILLING };
+/* It needs two seconds, unless a process that we cannot end keeps it company. */
+#define SHM_MANAGER_PATIENCE (10 * RW_SECOND)
+
+enum mood { WATCHING, DISMISSING_ATTACHED, DISMISSING, KILLING };
 
 static struct {
     pid_t workers[RW_MAX_LOCAL_RANKS]; /* 0 once reaped */
+    pid_t sessions[RW_MAX_LOCAL_RANKS];
     int count;
     pid_t launcher;
     enum mood mood;
+    rw_time ending_since; /* in this mood */
+    int stop_signal;      /* that the workers' groups had in place of SIGTERM, or 0 */
     pid_t warned[2 * RW_MAX_LOCAL_RANKS]; /* groups that have had a signal to end them */
     size_t warned_count;
 } ward;
@@ -78,7 +85,7 @@ static void start_workers(const struct worker_spec *specs, int socket,
         if (pid == 0)
             become_worker(&specs[rank], rank, socket, self, open_files);
         if (pid > 0) {
-            ward.workers[rank] = pid;
+            ward.workers[rank] = ward.sessions[rank] = pid;
             report(socket, WORKER_STARTED, rank, pid, 0);
         } else {
             report(socket, WORKER_CANNOT_EXEC, rank, 0, errno);
@@ -122,17 +129,43 @@ static bool warn_once(pid_t group)
     return true;
 }
 
-static void dismiss(pid_t child, void *unused)
+static bool is_attached(pid_t child)
 {
-    (void)unused;
+    pid_t session = getsid(child);
+    for (int rank = 0; rank < ward.count; rank++)
+        if (ward.sessions[rank] == session)
+            return true;
+    return false;
+}
+
+/* A process that catches the signal which its group had may be saving, behind a wrapper that died
+ * of it. One that ignores it, as a shell's background jobs do SIGINT, has yet to be told. */
+static void dismiss(pid_t child)
+{
     if (warn_once(getpgid(child))) {
         signal_group_of(child, SIGTERM);
         signal_group_of(child, SIGCONT);
+    } else if (is_attached(child) && ward.stop_signal && ignores_signal(child, ward.stop_signal) &&
+               warn_once(child)) {
+        kill(child, SIGTERM);
     }
+}
+
+static void end_child(pid_t child, void *unused)
+{
+    if (rw_now() < ward.ending_since + SHM_MANAGER_PATIENCE && is_shm_manager(child))
+        return;
+    if (ward.mood == KILLING)
+        kill_child(child, unused);
+    else if (ward.mood == DISMISSING || is_attached(child))
+        dismiss(child);
 }
 
 static void signal_workers(int signal)
 {
+    bool stops_groups = signal < GUARDIAN_WORKER_ONLY && signal != SIGCONT && signal != SIGWINCH;
+    if (stops_groups && signal != SIGTERM)
+        ward.stop_signal = signal;
     for (int rank = 0; rank < ward.count; rank++) {
         if (!ward.workers[rank])
             continue;
@@ -140,7 +173,7 @@ static void signal_workers(int signal)
             kill(ward.workers[rank], signal - GUARDIAN_WORKER_ONLY);
         else
             signal_group_of(ward.workers[rank], signal);
-        if (signal == SIGTERM)
+        if (stops_groups)
             warn_once(ward.workers[rank]);
     }
 }
@@ -163,6 +196,14 @@ static void reap(void)
         _exit(0);
 }
 
+static void escalate(enum mood mood)
+{
+    if (mood <= ward.mood)
+        return;
+    ward.mood = mood;
+    ward.ending_since = rw_now();
+}
+
 /* False once the launcher has gone. */
 static bool take_order(void)
 {
@@ -171,10 +212,10 @@ static bool take_order(void)
     if (order == GUARDIAN_RELEASE)
         _exit(0);
     if (order == GUARDIAN_KILL) {
-        ward.mood = KILLING;
+        escalate(KILLING);
         signal_workers(SIGKILL); /* These at least we can find without /proc. */
-    } else if (order == GUARDIAN_DISMISS) {
-        ward.mood = RW_MAX(ward.mood, DISMISSING);
+    } else if (order == GUARDIAN_DISMISS || order == GUARDIAN_DISMISS_ATTACHED) {
+        escalate(order == GUARDIAN_DISMISS ? DISMISSING : DISMISSING_ATTACHED);
     } else {
         signal_workers(order);
     }
@@ -190,10 +231,8 @@ static _Noreturn void watch(void)
                               {signalfd(-1, &exits, SFD_NONBLOCK), POLLIN, 0}};
     for (;;) {
         reap();
-        if (ward.mood == KILLING)
-            kill_children();
-        else if (ward.mood == DISMISSING)
-            for_each_child(dismiss, NULL);
+        if (ward.mood != WATCHING)
+            for_each_child(end_child, NULL);
         bool can_sleep = ward.mood == WATCHING && inputs[1].fd >= 0;
         poll(inputs, RW_COUNT(inputs), can_sleep ? -1 : SWEEP_INTERVAL_MS);
         if (inputs[0].revents && !take_order())

@@ -21,8 +21,9 @@ struct worker_spec {
 enum guardian_order {
     GUARDIAN_WORKER_ONLY = 1000, /* added to a signal that is not for the rest of the group */
     GUARDIAN_DISMISS = -1,       /* SIGTERM to each process that has had no signal to end it yet */
-    GUARDIAN_KILL = -2,
-    GUARDIAN_RELEASE = -3, /* exit, and leave the rest alone */
+    GUARDIAN_DISMISS_ATTACHED = -2, /* the same, but only within the workers' sessions */
+    GUARDIAN_KILL = -3,
+    GUARDIAN_RELEASE = -4, /* exit, and leave the rest alone */
 };
 
 enum guardian_news {

@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/text.h"
+#include "job/temporary.h"
 
 static bool cannot_make(const char *path, rw_error *error)
 {
@@ -34,16 +35,19 @@ static bool make_folders(char *path, rw_error *error)
     return make_folder(path, error);
 }
 
-bool logs_open(struct logs *logs, const char *log_dir, const char *temporary_folder,
-               const char *run_id, rw_error *error)
+bool logs_open(struct logs *logs, const char *log_dir, const struct rw_env *env, const char *run_id,
+               rw_error *error)
 {
     char root[PATH_MAX], name[NAME_MAX - 16];
     *logs = (struct logs){.temporary = !log_dir};
     if (log_dir && strcmp(log_dir, "/dev/null") == 0)
         return true;
-    snprintf(root, sizeof root, "%s%s", log_dir ? log_dir : temporary_folder,
-             log_dir ? "" : "/torchelastic_XXXXXX");
-    if (log_dir ? !make_folders(root, error) : !mkdtemp(root) && !cannot_make(root, error))
+    if (!log_dir && !temporary_folder_make("torchelastic_", env, root))
+        return rw_fail(error, "no temporary folder has room for logs, not even /tmp.\n"
+                              "Name one with --log-dir; /dev/null keeps no logs.");
+    if (log_dir)
+        rw_copy_text(root, sizeof root, log_dir);
+    if (log_dir && !make_folders(root, error))
         return false;
 
     rw_copy_text(name, sizeof name, run_id);

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 
+#include "base/environment.h"
 #include "base/error.h"
 
 struct logs {
@@ -19,9 +20,9 @@ struct log_path {
     char text[PATH_MAX];
 };
 
-/* `log_dir` may be NULL, for a new folder in `temporary_folder`. */
-bool logs_open(struct logs *logs, const char *log_dir, const char *temporary_folder,
-               const char *run_id, rw_error *error);
+/* Without a `log_dir` it makes a temporary one. On failure, logs are not kept. */
+bool logs_open(struct logs *logs, const char *log_dir, const struct rw_env *env, const char *run_id,
+               rw_error *error);
 
 /* Removes a temporary tree, if nothing was written in it. */
 void logs_close(struct logs *logs);

@@ -17,6 +17,11 @@
 /* A traceback older than this was handled and survived. */
 #define FRESH_TRACEBACK (10 * RW_SECOND)
 
+/* A file's time is that of the kernel's last tick, and so may be this much too early. */
+#define FILE_TIME_ERROR (20 * RW_MS)
+
+#define TRACEBACK "Traceback (most recent call last)"
+
 /* The exception is at the end of a traceback. Earlier lines may be about anything. */
 #define ECHO_WINDOW 1024
 
@@ -41,31 +46,42 @@ static struct log_path error_file_of(const struct round *round, int local_rank)
     return logs_path(&round->job->logs, round->seat.restarts, local_rank, "error.json");
 }
 
-/* Returns their caption. */
-static const char *find_words(struct round *round, int local_rank, struct rw_buffer *words)
+struct evidence {
+    const char *caption;  /* for the words */
+    rw_time raised_at;    /* the exception that ended the rank, or RW_NEVER */
+    rw_time traceback_at; /* a traceback in its log, which it may have survived; or 0 */
+};
+
+static struct evidence find_words(struct round *round, int local_rank, struct rw_buffer *words)
 {
     int exec_failure = round->crew.workers[local_rank].exec_failure;
-    struct stream *errors = &round->output.streams[local_rank][1];
     rw_buffer_truncate(words, 0);
-    stream_drain(errors);
     if (exec_failure) {
         rw_buffer_printf(words, "%s: %s", round->job->program.path, strerror(exec_failure));
-        return "It could not be started";
+        return (struct evidence){"It could not be started", RW_NEVER, 0};
     }
-    if (error_file_read(error_file_of(round, local_rank).text, words))
-        return "It recorded";
-    stream_last_lines(errors, words);
-    return "Its last lines";
+    struct log_path error_file = error_file_of(round, local_rank);
+    rw_time age = file_age(error_file.text);
+    rw_time recorded_at = age < 0 ? RW_NEVER : rw_now() - age;
+    if (error_file_read(error_file.text, words))
+        return (struct evidence){"It recorded", recorded_at, 0};
+    rw_time raised_at = hook_read(&round->hook, round->seat.first_rank + local_rank, words);
+    if (raised_at != RW_NEVER)
+        return (struct evidence){"It raised", raised_at, 0};
+    struct last_lines lines = output_last_lines(&round->output, local_rank, words);
+    bool has_traceback = lines.written_at && strstr(rw_buffer_text(words), TRACEBACK);
+    return (struct evidence){lines.is_shared ? "Its last lines, among other ranks'"
+                                             : "Its last lines",
+                             recorded_at, has_traceback ? lines.written_at + FILE_TIME_ERROR : 0};
 }
 
 /* For a rank that ended only after we had told it to. */
-static rw_time late_failure_time(const struct round *round, int local_rank, const char *words)
+static rw_time late_failure_time(const struct round *round, int local_rank, rw_time traceback_at)
 {
     const struct worker *worker = &round->crew.workers[local_rank];
     rw_time stopped_at = round->crew.stopped_at;
-    rw_time traceback_at = round->output.streams[local_rank][1].traceback_at;
-    bool was_raising = traceback_at && traceback_at <= stopped_at &&
-                       traceback_at > stopped_at - FRESH_TRACEBACK && !is_echo(words);
+    bool was_raising =
+        traceback_at && traceback_at <= stopped_at && traceback_at > stopped_at - FRESH_TRACEBACK;
     /* A large process takes a while to go, and its peers notice first. */
     bool was_killed = worker->end == RANK_FAILED && WTERMSIG(worker->status) != SIGABRT;
     if (was_raising || was_killed)
@@ -79,14 +95,13 @@ static rw_time failure_time(struct round *round, int local_rank)
     if (!worker->exited || worker->status == 0)
         return RW_NEVER;
     RW_AUTO(rw_buffer_free) struct rw_buffer words = {0};
-    find_words(round, local_rank, &words);
-    /* An error file tells when a rank really failed, however slow it then was to exit. */
-    rw_time age = error_file_age(error_file_of(round, local_rank).text);
-    rw_time recorded = age < 0 ? RW_NEVER : RW_MAX(rw_now() - age, round->started_at);
-    rw_time failed_at = RW_MIN(recorded, worker->exited_at);
+    struct evidence evidence = find_words(round, local_rank, &words);
+    bool lost_a_peer = is_echo(rw_buffer_text(&words));
+    /* The exception tells when a rank really failed, however slow it then was to exit. */
+    rw_time failed_at = RW_MIN(RW_MAX(evidence.raised_at, round->started_at), worker->exited_at);
     if (failed_at > round->crew.stopped_at)
-        return late_failure_time(round, local_rank, rw_buffer_text(&words));
-    return failed_at + (is_echo(rw_buffer_text(&words)) ? ECHO_DELAY : 0);
+        return late_failure_time(round, local_rank, lost_a_peer ? 0 : evidence.traceback_at);
+    return failed_at + (lost_a_peer ? ECHO_DELAY : 0);
 }
 
 static struct failure examine(struct round *round, int local_rank, struct rw_buffer *words)
@@ -103,7 +118,7 @@ static struct failure examine(struct round *round, int local_rank, struct rw_buf
         failure.exit_code = EXIT_FAILURE; /* what its exception would have led to */
     if (failure.signal == SIGKILL || failure.exit_code == EXIT_SIGNAL_BASE + SIGKILL)
         failure.oom = oom_since(round->oom_before);
-    failure.caption = find_words(round, local_rank, words);
+    failure.caption = find_words(round, local_rank, words).caption;
     failure.words = rw_buffer_text(words);
 
     const char *own_error_file = rw_env_nonempty(&round->job->env, "TORCHELASTIC_ERROR_FILE");

@@ -3,16 +3,22 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
-#include <sys/ioctl.h>
-#include <termios.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/file.h"
-#include "job/children.h"
+#include "job/autopsy.h"
+#include "job/quote.h"
 #include "job/template.h"
 #include "job/writer.h"
 #include "say.h"
+
+/* How much of a file's end is searched for a rank's last lines. */
+#define QUOTE_WINDOW ((off_t)64 << 10)
+
+/* Ample for a console that is being read, and all that one which is not can cost the job. */
+#define ORDER_PATIENCE (100 * RW_MS)
 
 enum { OUT, ERR };
 
@@ -21,10 +27,10 @@ struct route {
     bool logged, teed, shown;
 };
 
-static struct route route_of(const struct output_config *config, const struct logs *logs,
-                             int local_rank, int which)
+static struct route route_of(const struct output *output, int local_rank, int which)
 {
-    if (!logs_are_kept(logs))
+    const struct output_config *config = &output->config->output;
+    if (!logs_are_kept(output->logs))
         return (struct route){.shown = true};
     int bit = which == OUT ? STREAM_STDOUT : STREAM_STDERR;
     bool teed = streams_named(config->tee, local_rank) & bit;
@@ -33,202 +39,176 @@ static struct route route_of(const struct output_config *config, const struct lo
     return (struct route){logged, teed && shown, shown};
 }
 
-static void copy_size(int terminal)
+static struct log_path log_of(const struct output *output, int local_rank, int which)
 {
-    struct winsize size;
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0)
-        ioctl(terminal, TIOCSWINSZ, &size);
+    return logs_path(output->logs, output->seat->restarts, local_rank,
+                     which == OUT ? "stdout.log" : "stderr.log");
 }
 
-/* So that a worker still finds a terminal on its standard error, and draws its progress bars. */
-static bool open_terminal(int ends[2])
+/* -1 unless it is a regular file. */
+static off_t size_of(int fd)
 {
-    char name[64];
-    struct termios mode;
-    ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    bool named =
-        ends[0] >= 0 && unlockpt(ends[0]) == 0 && ptsname_r(ends[0], name, sizeof name) == 0;
-    ends[1] = named ? open(name, O_RDWR | O_NOCTTY | O_CLOEXEC) : -1;
-    if (ends[1] < 0 || tcgetattr(ends[1], &mode) != 0) {
-        rw_close(&ends[0]);
-        rw_close(&ends[1]);
-        return false;
-    }
-    mode.c_oflag &= ~(tcflag_t)OPOST; /* The real terminal will translate newlines. */
-    tcsetattr(ends[1], TCSANOW, &mode);
-    copy_size(ends[0]);
-    return true;
+    struct stat file;
+    return fstat(fd, &file) == 0 && S_ISREG(file.st_mode) ? file.st_size : -1;
 }
 
-static bool open_pipe(struct output *output, struct stream *stream, int *worker_fd, rw_error *error)
+/* Lets what the launcher has yet to write come before what the workers or it write next. */
+static void keep_order(void)
 {
-    int ends[2];
-    bool as_terminal = stream->console >= 0 && !stream->prefix && isatty(stream->console);
-    if (!(as_terminal && open_terminal(ends)) && pipe2(ends, O_CLOEXEC) != 0)
-        return rw_fail_errno(error, "cannot make a pipe for a worker's output");
-    stream->fd = ends[0];
-    *worker_fd = ends[1];
-    fcntl(stream->fd, F_SETFL, O_NONBLOCK);
-    struct epoll_event event = {.events = EPOLLIN, .data.ptr = stream};
-    return epoll_ctl(output->epoll, EPOLL_CTL_ADD, stream->fd, &event) == 0 ||
-           rw_fail_errno(error, "cannot watch a worker's output");
+    rw_time deadline = rw_now() + ORDER_PATIENCE;
+    while (!(writer_has_finished() && tails_have_reached_stderr()) && rw_now() < deadline)
+        poll(&(struct pollfd){writer_fd(), POLLIN, 0}, 1, rw_poll_timeout(deadline));
 }
 
-static char *make_prefix(const struct job_config *config, const struct seat *seat,
-                         const char *host_name, int local_rank)
+/* Opening */
+
+/* One warning will do for a full disk. */
+static int open_or_warn(struct log_path path, bool *warned)
+{
+    rw_error error;
+    int fd = logs_open_file(path, &error);
+    if (fd < 0 && !*warned)
+        say("warning: %s. The job goes on without the logs that cannot be opened.", error.text);
+    *warned |= fd < 0;
+    return fd;
+}
+
+static char *make_prefix(const struct output *output, const char *host_name, int local_rank)
 {
     RW_AUTO(rw_env_free) struct rw_env values = {0};
-    rw_env_set(&values, "role_name", "%s", config->role);
-    rw_env_set(&values, "rank", "%d", seat->first_rank + local_rank);
+    rw_env_set(&values, "role_name", "%s", output->config->role);
+    rw_env_set(&values, "rank", "%d", output->seat->first_rank + local_rank);
     rw_env_set(&values, "local_rank", "%d", local_rank);
     rw_env_set(&values, "hostname", "%s", host_name);
-    return template_fill(config->output.prefix_template, &values);
+    return template_fill(output->config->output.prefix_template, &values);
 }
 
-/* Standard error always passes through us, so that a verdict can quote it. Standard output does so
- * only to be teed. */
-static bool open_stream(struct output *output, struct route route, struct log_path log,
-                        int local_rank, int which, rw_error *error)
+static void open_filtered_log(struct output *output, int which, bool *warned)
 {
-    struct stream *stream = &output->streams[local_rank][which];
-    int *worker_fd = &output->worker_fds[local_rank][which];
-    if (which == OUT && !route.teed) {
-        if (route.shown)
-            return true;
-        *worker_fd = logs_open_file(route.logged ? log : (struct log_path){"/dev/null"}, error);
-        return *worker_fd >= 0;
-    }
-    if (route.logged && (stream->file = logs_open_file(log, error)) < 0)
-        return false;
-    if (route.shown)
-        stream->console = which == OUT ? STDOUT_FILENO : STDERR_FILENO;
-    return open_pipe(output, stream, worker_fd, error);
+    static const char *const names[] = {"filtered_stdout.log", "filtered_stderr.log"};
+    const char *filters = output->config->output.filters[which];
+    if (!filters || !logs_are_kept(output->logs))
+        return;
+    int fd =
+        open_or_warn(logs_path(output->logs, output->seat->restarts, -1, names[which]), warned);
+    enum tail_destination destination = TAIL_FILTERED_STDOUT + which;
+    if (fd >= 0)
+        output->tails[destination] = tail_new(destination, fd, filters, output->rank_count);
 }
 
-static bool allocate(struct output *output, int rank_count, rw_error *error)
+static void tee_log(struct output *output, const char *host_name, int local_rank, int which)
 {
-    *output = (struct output){
-        .rank_count = rank_count,
-        .streams = must(calloc((size_t)rank_count, sizeof *output->streams)),
-        .worker_fds = must(calloc((size_t)rank_count, sizeof *output->worker_fds)),
-        .filtered_files = {-1, -1},
-        .epoll = epoll_create1(EPOLL_CLOEXEC),
-    };
-    for (int rank = 0; rank < rank_count; rank++) {
-        output->streams[rank][OUT] = output->streams[rank][ERR] = NO_STREAM;
-        output->worker_fds[rank][OUT] = output->worker_fds[rank][ERR] = -1;
-    }
-    return output->epoll >= 0 || rw_fail_errno(error, "cannot watch the workers' output");
+    struct tail **shown = &output->tails[TAIL_STDOUT + which];
+    if (!*shown)
+        *shown = tail_new(TAIL_STDOUT + which, STDOUT_FILENO + which, NULL, output->rank_count);
+    struct tail *tails[] = {*shown, output->tails[TAIL_FILTERED_STDOUT + which]};
+    for (size_t i = 0; i < RW_COUNT(tails) && tails[i]; i++)
+        tail_add(tails[i], log_of(output, local_rank, which).text,
+                 size_of(output->ranks[local_rank].fds[which]),
+                 make_prefix(output, host_name, local_rank));
 }
 
-bool output_open(struct output *output, const struct job_config *config, const struct logs *logs,
-                 const struct seat *seat, const char *host_name, int rank_count, rw_error *error)
+static enum destination open_stream(struct output *output, const char *host_name, int local_rank,
+                                    int which, bool *warned)
 {
-    static const char *const names[] = {"stdout.log", "stderr.log"};
-    static const char *const filtered_names[] = {"filtered_stdout.log", "filtered_stderr.log"};
-    if (!allocate(output, rank_count, error))
-        return false;
-    for (int which = OUT; which <= ERR; which++) {
-        const char *filters = logs_are_kept(logs) ? config->output.filters[which] : NULL;
-        struct log_path filtered = logs_path(logs, seat->restarts, -1, filtered_names[which]);
-        if (filters && (output->filtered_files[which] = logs_open_file(filtered, error)) < 0)
-            return false;
-        for (int rank = 0; rank < rank_count; rank++) {
-            struct route route = route_of(&config->output, logs, rank, which);
-            struct stream *stream = &output->streams[rank][which];
-            stream->prefix = route.teed ? make_prefix(config, seat, host_name, rank) : NULL;
-            stream->filters = filters;
-            stream->filtered_file = output->filtered_files[which];
-            struct log_path log = logs_path(logs, seat->restarts, rank, names[which]);
-            if (!open_stream(output, route, log, rank, which, error))
-                return false;
-        }
-    }
-    return true;
+    struct route route = route_of(output, local_rank, which);
+    int *fd = &output->ranks[local_rank].fds[which];
+    *fd = -1;
+    if (route.logged)
+        *fd = open_or_warn(log_of(output, local_rank, which), warned);
+    else if (!route.shown)
+        *fd = open("/dev/null", O_WRONLY | O_CLOEXEC);
+    if (*fd < 0)
+        return TO_CONSOLE;
+    if (route.teed)
+        tee_log(output, host_name, local_rank, which);
+    output->writes_logs |= route.logged;
+    return route.logged ? TO_LOG : TO_NOWHERE;
 }
 
-void output_close_worker_fds(struct output *output)
+void output_open(struct output *output, const struct job_config *config, const struct logs *logs,
+                 const struct seat *seat, const char *host_name, int rank_count)
+{
+    *output = (struct output){config, logs, seat, rank_count,
+                              .ranks = must(calloc((size_t)rank_count, sizeof *output->ranks))};
+    bool warned = false, shares_console = false;
+    open_filtered_log(output, OUT, &warned);
+    open_filtered_log(output, ERR, &warned);
+    for (int i = 0; i < rank_count; i++) {
+        struct rank_output *rank = &output->ranks[i];
+        shares_console |= open_stream(output, host_name, i, OUT, &warned) == TO_CONSOLE;
+        rank->errors = open_stream(output, host_name, i, ERR, &warned);
+        rank->start = size_of(rank->errors == TO_CONSOLE ? STDERR_FILENO : rank->fds[ERR]);
+        rank->end = -1;
+        output->console_users += rank->errors == TO_CONSOLE;
+    }
+    keep_order();
+    writer_share_console(shares_console || output->console_users > 0);
+}
+
+void output_follow(struct output *output)
 {
     for (int rank = 0; rank < output->rank_count; rank++) {
-        rw_close(&output->worker_fds[rank][OUT]);
-        rw_close(&output->worker_fds[rank][ERR]);
+        rw_close(&output->ranks[rank].fds[OUT]);
+        rw_close(&output->ranks[rank].fds[ERR]);
     }
+    for (size_t i = 0; i < TAIL_DESTINATIONS; i++)
+        if (output->tails[i])
+            tail_start(output->tails[i]);
 }
 
-void output_pump(struct output *output)
+/* Quoting */
+
+static void quote_file(int fd, const struct rank_output *written, int rank, struct rw_buffer *text)
 {
-    struct epoll_event events[8];
-    int count = epoll_wait(output->epoll, events, RW_COUNT(events), 0);
-    for (int i = 0; i < count; i++) {
-        struct stream *stream = events[i].data.ptr;
-        if (!stream_pump(stream))
-            epoll_ctl(output->epoll, EPOLL_CTL_DEL, stream->fd, NULL);
-    }
+    char bytes[QUOTE_WINDOW];
+    off_t start = written->start <= written->end ? written->start : 0; /* It was truncated. */
+    start = RW_MAX(start, written->end - QUOTE_WINDOW);
+    ssize_t count = pread(fd, bytes, (size_t)(written->end - start), start);
+    if (count > 0)
+        quote_last_lines((struct rw_span){bytes, (size_t)count}, rank, text);
 }
 
-rw_time output_written_at(const struct output *output, int local_rank)
+struct last_lines output_last_lines(struct output *output, int local_rank, struct rw_buffer *text)
 {
-    const struct stream *streams = output->streams ? output->streams[local_rank] : NULL;
-    return streams ? RW_MAX(streams[OUT].heard_at, streams[ERR].heard_at) : 0;
+    struct rank_output *rank = &output->ranks[local_rank];
+    /* To open a pipe or a terminal for reading would be to compete with its reader. */
+    if (rank->start < 0)
+        return (struct last_lines){0};
+    bool has_log = rank->errors == TO_LOG;
+    struct log_path path =
+        has_log ? log_of(output, local_rank, ERR) : (struct log_path){"/proc/self/fd/2"};
+    RW_AUTO(rw_close) int fd = open(path.text, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (rank->end < 0) /* What comes later is what other ranks say on being stopped. */
+        rank->end = size_of(fd);
+    if (rank->end > 0)
+        quote_file(fd, rank, output->seat->first_rank + local_rank, text);
+    rw_time age = has_log ? file_age(path.text) : -1;
+    return (struct last_lines){!has_log && output->console_users > 1, age < 0 ? 0 : rw_now() - age};
 }
 
-void output_resize(const struct output *output)
-{
-    for (int rank = 0; rank < output->rank_count; rank++)
-        copy_size(output->streams[rank][ERR].fd);
-}
+/* Closing */
 
-/* Runs after fork in a threaded process, and so keeps to system calls. */
-static _Noreturn void copy_for_ever(int from, int to)
+/* Only the ranks were told, and a shell or a logging library goes on in silence. */
+static void warn_of_full_disk(const struct output *output)
 {
-    char bytes[4096];
-    setsid();
-    dup2(from, STDIN_FILENO);
-    if (to < 0)
-        close(STDOUT_FILENO);
-    else
-        dup2(to, STDOUT_FILENO);
-    close_from(STDERR_FILENO);
-    fcntl(STDIN_FILENO, F_SETFL, 0);
-    restore_signals();
-    for (ssize_t count; (count = read(STDIN_FILENO, bytes, sizeof bytes)) > 0;)
-        rw_write_all(STDOUT_FILENO, bytes, (size_t)count);
-    _exit(0);
-}
-
-static bool still_has_a_writer(int fd)
-{
-    struct pollfd state = {.fd = fd};
-    return fd >= 0 && poll(&state, 1, 0) == 0;
-}
-
-void output_abandon(struct output *output)
-{
-    for (int rank = 0; rank < output->rank_count; rank++) {
-        for (struct stream *stream = output->streams[rank]; stream <= &output->streams[rank][ERR];
-             stream++) {
-            stream_drain(stream);
-            if (!still_has_a_writer(stream->fd))
-                continue;
-            if (fork() == 0)
-                copy_for_ever(stream->fd, stream->file >= 0 ? stream->file : stream->console);
-            rw_close(&stream->fd);
-        }
-    }
+    struct statvfs disk;
+    if (output->writes_logs && statvfs(output->logs->job_folder, &disk) == 0 && disk.f_blocks > 0 &&
+        (geteuid() == 0 ? disk.f_bfree : disk.f_bavail) == 0)
+        say("warning: the disk under %s is full, so the logs may be incomplete",
+            output->logs->job_folder);
 }
 
 void output_close(struct output *output)
 {
-    if (!output->streams)
+    if (!output->ranks)
         return;
-    output_close_worker_fds(output);
-    for (int which = OUT; which <= ERR; which++) {
-        for (int rank = 0; rank < output->rank_count; rank++)
-            stream_close(&output->streams[rank][which]);
-        writer_close_file(output->filtered_files[which]);
-    }
-    rw_close(&output->epoll);
-    free(output->streams);
-    free(output->worker_fds);
+    for (size_t i = 0; i < TAIL_DESTINATIONS; i++)
+        tail_finish(output->tails[i]);
+    writer_share_console(false);
+    if (output->tails[TAIL_STDOUT] || output->tails[TAIL_STDERR])
+        keep_order();
+    warn_of_full_disk(output);
+    free(output->ranks);
     *output = (struct output){0};
 }

@@ -1,37 +1,55 @@
-/* Where the output of one attempt's workers goes: --redirects, --tee and their filters. */
+/*
+ * Where the output of one attempt's workers goes: --redirects, --tee and their filters.
+ *
+ * Nothing passes through the launcher. A worker inherits the console or is given its log, and what
+ * is teed or quoted is read from there afterwards.
+ */
 #pragma once
 
 #include "job/config.h"
 #include "job/logs.h"
 #include "job/protocol.h"
-#include "job/stream.h"
+#include "job/tail.h"
 
-struct output {
-    int rank_count;
-    struct stream (*streams)[2]; /* by local rank: standard output, standard error */
-    int (*worker_fds)[2];        /* what each worker gets; -1 to inherit */
-    int filtered_files[2];
-    int epoll;
+enum destination { TO_CONSOLE, TO_LOG, TO_NOWHERE };
+
+struct rank_output {
+    int fds[2];              /* for the worker's standard output and error; -1 to inherit */
+    enum destination errors; /* where the latter goes */
+    off_t start, end;        /* of what was written there in its lifetime; -1 if unknown */
 };
 
-/* Close it whatever happens. */
-bool output_open(struct output *output, const struct job_config *config, const struct logs *logs,
-                 const struct seat *seat, const char *host_name, int rank_count, rw_error *error);
+struct output {
+    const struct job_config *config;
+    const struct logs *logs;
+    const struct seat *seat;
+    int rank_count;
+    int console_users; /* how many ranks inherit standard error */
+    bool writes_logs;
+    struct rank_output *ranks;
+    struct tail *tails[TAIL_DESTINATIONS];
+};
 
-/* Once the workers have their ends, ours would keep the pipes from ever closing. */
-void output_close_worker_fds(struct output *output);
+/* A log that cannot be opened is a warning, and its stream goes to the console. */
+void output_open(struct output *output, const struct job_config *config, const struct logs *logs,
+                 const struct seat *seat, const char *host_name, int rank_count);
 
-/* Call this when `epoll` is readable, unless the writer is full. */
-void output_pump(struct output *output);
+/* Call this once the workers have their descriptors. */
+void output_follow(struct output *output);
 
-/* When a rank was last seen to write, or 0. Accepts a zeroed output. */
-rw_time output_written_at(const struct output *output, int local_rank);
+struct last_lines {
+    bool is_shared;     /* other ranks write to the same file */
+    rw_time written_at; /* 0 unless the rank has a log of its own */
+};
 
-/* Gives the workers' terminals the size of ours. */
-void output_resize(const struct output *output);
+/* Adds the end of the standard error of a rank that has exited, if that went to a file. */
+struct last_lines output_last_lines(struct output *output, int local_rank, struct rw_buffer *text);
 
-/* Leaves a process behind for each pipe, so that whatever outlives the job can go on writing. */
-void output_abandon(struct output *output);
+static inline rw_time output_written_at(const struct output *output, int local_rank)
+{
+    (void)output, (void)local_rank;
+    return 0;
+}
 
 /* Accepts a zeroed output. */
 void output_close(struct output *output);

@@ -57,19 +57,17 @@ static bool serve_store(struct round *round, rw_error *error)
     return round->store != NULL;
 }
 
-/* Better now than when the last ranks find the store closed to them. */
-static bool has_descriptors_for_store(const struct round *round, rw_error *error)
+/* No refusal, since the ranks may never use the store. */
+static void warn_of_few_descriptors(const struct round *round)
 {
-    enum { FOR_ITSELF = 32 + RW_SPARE_DESCRIPTORS };
+    enum { FOR_ITSELF = 24 };
     const struct seat *seat = &round->seat;
-    size_t needed = (size_t)seat->world_size + (size_t)seat->node_count +
-                    (size_t)round->job->application.ranks + FOR_ITSELF;
-    return seat->node_rank > 0 || !round->job->config.rendezvous.shares_store ||
-           needed <= rw_descriptor_limit() ||
-           rw_fail(error,
-                   "the store of %d ranks takes at least %zu open files, but the launcher may have "
-                   "only %zu.\nRaise the hard limit: 'ulimit -Hn', or Docker's --ulimit nofile.",
-                   seat->world_size, needed, rw_descriptor_limit());
+    size_t needed = (size_t)seat->world_size + (size_t)seat->node_count + FOR_ITSELF;
+    if (seat->node_rank == 0 && round->job->config.rendezvous.shares_store &&
+        needed > rw_descriptor_limit())
+        say("warning: the store of %d ranks takes at least %zu open files, but the launcher may "
+            "have only %zu.\nRaise the hard limit: 'ulimit -Hn', or Docker's --ulimit nofile.",
+            seat->world_size, needed, rw_descriptor_limit());
 }
 
 static bool prepare_ranks(struct round *round, rw_error *error)
@@ -78,9 +76,13 @@ static bool prepare_ranks(struct round *round, rw_error *error)
     const struct seat *seat = &round->seat;
     round->plan = rw_plan_host(job->placement.machine, job->placement.request, seat->node_rank,
                                seat->first_rank, job->application.ranks, seat->world_size, error);
-    return round->plan && has_descriptors_for_store(round, error) &&
-           (!seat->serves_store || serve_store(round, error)) &&
-           logs_prepare_attempt(&job->logs, seat->restarts, job->application.ranks, error);
+    if (!round->plan || (seat->serves_store && !serve_store(round, error)))
+        return false;
+    warn_of_few_descriptors(round);
+    rw_error why;
+    if (!logs_prepare_attempt(&job->logs, seat->restarts, job->application.ranks, &why))
+        say("warning: %s", why.text);
+    return true;
 }
 
 bool round_begin(struct round *round, struct rw_address control, rw_error *error)
@@ -136,7 +138,7 @@ static bool start_crew(struct round *round, const struct rw_env *shared,
         need_memory(!envs[i].failed);
         specs[i] = (struct worker_spec){job->program.path,
                                         program_arguments(&job->program, &job->config, (int)i),
-                                        envs[i].entries, round->output.worker_fds[i], rank};
+                                        envs[i].entries, round->output.ranks[i].fds, rank};
     }
     bool started = crew_start(&round->crew, &job->config, specs, (int)count, error);
     for (size_t i = 0; i < count; i++) {
@@ -156,9 +158,8 @@ bool round_start(struct round *round, const struct master *master, rw_error *err
     if (!network || round->started_at)
         return rw_fail(error, "the first host gave the start out of turn");
     introduce(round, network);
-    if (!output_open(&round->output, &job->config, &job->logs, &round->seat, job->host_name,
-                     job->application.ranks, error))
-        return false;
+    output_open(&round->output, &job->config, &job->logs, &round->seat, job->host_name,
+                job->application.ranks);
 
     RW_AUTO(rw_env_free) struct rw_env shared = {0}, ours = {0};
     rw_env_copy(&ours, &network->env);
@@ -166,12 +167,14 @@ bool round_start(struct round *round, const struct master *master, rw_error *err
     rw_env_copy(&shared, &job->env);
     rw_env_export(&shared, &ours);
     rw_env_unset(&shared, RW_SECRET_VARIABLE); /* Scripts and trackers log their environment. */
+    if (!job->placement.request->no_tuning)
+        hook_install(&round->hook, &job->program, job->config.program_kind, &shared);
     round->store_port = master->port;
     round->oom_before = oom_count_now();
     round->started_at = rw_now();
     round->running = (!round->store || rw_server_start(round->store, error)) &&
                      start_crew(round, &shared, master, error);
-    output_close_worker_fds(&round->output);
+    output_follow(&round->output);
     return round->running;
 }
 
@@ -225,8 +228,6 @@ void round_advance(struct round *round)
         return;
     round->running = false;
     tell_outcome(round, MESSAGE_DONE);
-    if (round->crew.released)
-        output_abandon(&round->output);
     output_close(&round->output);
 }
 
@@ -240,6 +241,7 @@ void round_free(struct round *round)
 {
     crew_free(&round->crew);
     output_close(&round->output);
+    hook_remove(&round->hook);
     rw_witness_free(round->witness);
     rw_server_free(round->store);
     rw_plan_free(round->plan);

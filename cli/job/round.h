@@ -3,6 +3,7 @@
 
 #include "job/autopsy.h"
 #include "job/crew.h"
+#include "job/hook.h"
 #include "job/output.h"
 #include "job/worker_env.h"
 #include "net/witness.h"
@@ -20,6 +21,7 @@ struct round {
     struct rw_server *store; /* only if the seat says to serve one */
     int store_port;          /* the ranks' MASTER_PORT, once they have started */
     struct output output;
+    struct hook hook;
     struct crew crew;
     struct oom_count oom_before;
     rw_time started_at;

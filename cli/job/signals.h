@@ -3,7 +3,11 @@
 
 #include <signal.h>
 
-#include "base/common.h"
+#include "base/clock.h"
+
+/* One Ctrl-C comes twice under a wrapper that forwards signals, and `timeout` signals both its
+ * child and its group. Only a signal that comes later than this after the first is a second one. */
+#define SIGNAL_DUPLICATE_WINDOW RW_SECOND
 
 struct signal_name {
     char text[24];

@@ -20,7 +20,7 @@
 
 #define ERASE_LINE "\r\033[K"
 
-/* In a queue, this is followed by `length` bytes. A length of 0 closes the descriptor. */
+/* In a queue, this is followed by `length` bytes. */
 struct record {
     size_t length;
     int fd;
@@ -28,14 +28,14 @@ struct record {
 
 struct lane {
     pthread_t thread;
-    pthread_cond_t has_work;
+    pthread_cond_t has_work, has_room;
     bool started, busy;
     struct rw_buffer queue;
     int failure; /* errno of the first write that failed */
     bool failure_told;
 };
 
-enum { STDOUT_LANE, STDERR_LANE, FILE_LANE, LANES };
+enum { STDOUT_LANE, STDERR_LANE, LANES };
 
 static struct {
     pthread_mutex_t lock;
@@ -44,6 +44,7 @@ static struct {
     int wake;
     bool one_console; /* standard output and error are one file, and so need one order */
     bool is_pipe[STDERR_FILENO + 1];
+    bool is_shared; /* standard error is a terminal, on which ranks write too */
     bool mid_line, status_shown;
 } writer = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = -1};
 
@@ -60,7 +61,7 @@ static size_t piece_of(const char *bytes, size_t count)
 
 static bool write_record(int fd, const char *bytes, size_t count)
 {
-    bool in_pieces = fd <= STDERR_FILENO && writer.is_pipe[fd];
+    bool in_pieces = writer.is_pipe[fd];
     for (size_t piece; count > 0; bytes += piece, count -= piece)
         if (!rw_write_all(fd, bytes, piece = in_pieces ? piece_of(bytes, count) : count))
             return false;
@@ -73,9 +74,7 @@ static int write_out(struct rw_span records)
     int failure = 0;
     for (struct record record; records.length > 0;) {
         memcpy(&record, records.start, sizeof record);
-        if (record.length == 0)
-            close(record.fd);
-        else if (!write_record(record.fd, records.start + sizeof record, record.length))
+        if (!write_record(record.fd, records.start + sizeof record, record.length))
             failure = errno;
         records.start += sizeof record + record.length;
         records.length -= sizeof record + record.length;
@@ -98,12 +97,13 @@ static void *run_lane(void *argument)
         lane->queue = batch;
         batch = taken;
         lane->busy = true;
+        pthread_cond_broadcast(&lane->has_room);
         pthread_mutex_unlock(&writer.lock);
         int failure = write_out(rw_buffer_span(&batch));
         pthread_mutex_lock(&writer.lock);
         lane->busy = false;
         if (writer.main_is_waiting || (failure && !lane->failure))
-            eventfd_write(writer.wake, 1);
+            writer_wake();
         writer.main_is_waiting = false;
         lane->failure = lane->failure ? lane->failure : failure;
     }
@@ -113,17 +113,16 @@ static void *run_lane(void *argument)
 
 static struct lane *lane_of(int fd)
 {
-    if (fd == STDERR_FILENO || (fd == STDOUT_FILENO && writer.one_console))
-        return &writer.lanes[STDERR_LANE];
-    return &writer.lanes[fd == STDOUT_FILENO ? STDOUT_LANE : FILE_LANE];
+    return &writer.lanes[fd == STDERR_FILENO || writer.one_console ? STDERR_LANE : STDOUT_LANE];
 }
+
+/* These hold the lock */
 
 static void enqueue(int fd, struct rw_span bytes)
 {
     struct lane *lane = lane_of(fd);
     struct record record = {bytes.length, fd};
     rw_error ignored;
-    pthread_mutex_lock(&writer.lock);
     rw_buffer_add(&lane->queue, &record, sizeof record);
     rw_buffer_add(&lane->queue, bytes.start, bytes.length);
     need_memory(!lane->queue.failed);
@@ -134,29 +133,78 @@ static void enqueue(int fd, struct rw_span bytes)
         rw_buffer_truncate(&lane->queue, 0);
     }
     pthread_cond_signal(&lane->has_work);
-    pthread_mutex_unlock(&writer.lock);
 }
 
-static void put_text(const char *text)
+static void replace_status(const char *line)
 {
-    enqueue(STDERR_FILENO, (struct rw_span){text, strlen(text)});
+    if (!*line && !writer.status_shown)
+        return;
+    RW_AUTO(rw_buffer_free) struct rw_buffer shown = {0};
+    struct winsize size = {0};
+    ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
+    size_t columns = size.ws_col > 1 ? size.ws_col : 80; /* A wrapped line could not be erased. */
+    rw_buffer_printf(&shown, "%s" ERASE_LINE, writer.mid_line ? "\n" : "");
+    rw_buffer_add_printable(&shown, line, RW_MIN(strcspn(line, "\n"), columns - 1));
+    enqueue(STDERR_FILENO, rw_buffer_span(&shown));
+    writer.mid_line = false;
+    writer.status_shown = *line;
 }
 
-void writer_put(int fd, struct rw_span bytes)
+static void put(int fd, struct rw_span bytes)
 {
     if (bytes.length == 0)
         return;
     if (lane_of(fd) == &writer.lanes[STDERR_LANE]) {
-        writer_show_status("");
+        replace_status("");
         writer.mid_line = bytes.start[bytes.length - 1] != '\n';
     }
     enqueue(fd, bytes);
 }
 
-void writer_close_file(int fd)
+/* These take it */
+
+void writer_put(int fd, struct rw_span bytes)
 {
-    if (fd >= 0)
-        enqueue(fd, (struct rw_span){"", 0});
+    pthread_mutex_lock(&writer.lock);
+    put(fd, bytes);
+    pthread_mutex_unlock(&writer.lock);
+}
+
+void writer_put_when_ready(int fd, struct rw_span bytes)
+{
+    struct lane *lane = lane_of(fd);
+    pthread_mutex_lock(&writer.lock);
+    while (bytes.length > 0 && lane->queue.length >= FULL)
+        pthread_cond_wait(&lane->has_room, &writer.lock);
+    put(fd, bytes);
+    pthread_mutex_unlock(&writer.lock);
+}
+
+static void put_own_words(const char *text, size_t length)
+{
+    pthread_mutex_lock(&writer.lock);
+    if (writer.lanes[STDERR_LANE].queue.length < HOPELESS) {
+        if (writer.mid_line || writer.is_shared)
+            put(STDERR_FILENO, (struct rw_span){"\n", 1});
+        put(STDERR_FILENO, (struct rw_span){text, length});
+    }
+    pthread_mutex_unlock(&writer.lock);
+}
+
+void writer_show_status(const char *line)
+{
+    pthread_mutex_lock(&writer.lock);
+    replace_status(line);
+    pthread_mutex_unlock(&writer.lock);
+}
+
+/* A progress bar would wipe a message that began on its line. In a file nothing is wiped. */
+void writer_share_console(bool shared)
+{
+    pthread_mutex_lock(&writer.lock);
+    writer.mid_line |= writer.is_shared;
+    writer.is_shared = shared && isatty(STDERR_FILENO);
+    pthread_mutex_unlock(&writer.lock);
 }
 
 static bool has_backlog(size_t size, bool counting_busy)
@@ -180,33 +228,9 @@ static bool is_idle(void)
     return !has_backlog(1, true);
 }
 
-static void put_own_words(const char *text, size_t length)
-{
-    if (has_backlog(HOPELESS, false))
-        return;
-    if (writer.mid_line)
-        put_text("\n");
-    writer_put(STDERR_FILENO, (struct rw_span){text, length});
-}
-
-void writer_show_status(const char *line)
-{
-    if (!*line && !writer.status_shown)
-        return;
-    RW_AUTO(rw_buffer_free) struct rw_buffer shown = {0};
-    struct winsize size = {0};
-    ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
-    size_t columns = size.ws_col > 1 ? size.ws_col : 80; /* A wrapped line could not be erased. */
-    rw_buffer_printf(&shown, "%s" ERASE_LINE, writer.mid_line ? "\n" : "");
-    rw_buffer_add_printable(&shown, line, RW_MIN(strcspn(line, "\n"), columns - 1));
-    put_text(rw_buffer_text(&shown));
-    writer.mid_line = false;
-    writer.status_shown = *line;
-}
-
 void writer_check(void)
 {
-    static const char *const names[LANES] = {"standard output", "standard error", "a log file"};
+    static const char *const names[LANES] = {"standard output", "standard error"};
     eventfd_t count;
     eventfd_read(writer.wake, &count);
     for (size_t i = 0; i < LANES; i++) {
@@ -232,6 +256,16 @@ bool writer_has_finished(void)
     return true;
 }
 
+bool writer_has_one_console(void)
+{
+    return writer.one_console;
+}
+
+void writer_wake(void)
+{
+    eventfd_write(writer.wake, 1);
+}
+
 int writer_fd(void)
 {
     return writer.wake;
@@ -245,8 +279,10 @@ void writer_open(void)
     writer.is_pipe[STDOUT_FILENO] = S_ISFIFO(out.st_mode);
     writer.is_pipe[STDERR_FILENO] = S_ISFIFO(err.st_mode);
     writer.wake = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
-    for (size_t i = 0; i < LANES; i++)
+    for (size_t i = 0; i < LANES; i++) {
         pthread_cond_init(&writer.lanes[i].has_work, NULL);
+        pthread_cond_init(&writer.lanes[i].has_room, NULL);
+    }
     say_through(put_own_words);
 }
 

@@ -1,10 +1,10 @@
 /*
- * All that a running job writes goes through here. Each destination has a thread that does the
- * blocking writes, so a slow reader or a slow disk never stops the launcher from answering signals
- * and its peers. O_NONBLOCK cannot do this: it does nothing for files, and on a terminal or a pipe
- * it would be shared with the workers.
+ * All that the launcher writes to the console during a job goes through here. Each stream has a
+ * thread that does the blocking writes, so a slow reader never stops the launcher from answering
+ * signals and its peers. O_NONBLOCK cannot do this: it does nothing for files, and on a terminal or
+ * a pipe it would be shared with the workers.
  *
- * Only the main thread may call these.
+ * Any thread may write. The rest is for the main one.
  */
 #pragma once
 
@@ -13,18 +13,24 @@
 
 void writer_open(void);
 
-/* Queues bytes for standard output, standard error, or a file. One call is never split by another.
- */
+/* Queues bytes for standard output or error. One call is never split by another. */
 void writer_put(int fd, struct rw_span bytes);
 
-/* Closes a file after what was queued for it. */
-void writer_close_file(int fd);
+/* The same, once that stream's queue has room. */
+void writer_put_when_ready(int fd, struct rw_span bytes);
 
-/* While this holds, stop reading from the workers: that bounds the memory. */
+/* While this holds, stop reading what is to be written: that bounds the memory. */
 bool writer_is_full(void);
 
-/* Becomes readable when a full or busy writer has caught up, or has met an error. */
+/* Whether standard output and error are one file, and so have one order. */
+bool writer_has_one_console(void);
+
+/* Says whether ranks write to the console too, and so may leave it in the middle of a line. */
+void writer_share_console(bool shared);
+
+/* Becomes readable when a full or busy writer has caught up or has met an error, and on waking. */
 int writer_fd(void);
+void writer_wake(void);
 
 /* Clears that, and tells the user, once, of output that could not be written. */
 void writer_check(void);

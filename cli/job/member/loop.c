@@ -11,12 +11,22 @@
 /* How long a host that cannot run tries to tell the others so. */
 #define PROBLEM_PATIENCE (5 * RW_SECOND)
 
+/* How long a launcher that was told to stop waits for the console to take the rest. */
+#define FLUSH_PATIENCE (5 * RW_SECOND)
+
 /* With fewer, a launcher could not even meet the others to say so. */
 #define FEWEST_DESCRIPTORS 32
 
+static rw_time signalled_at;
+
+static bool is_duplicate(const struct member *m)
+{
+    return m->signal && rw_now() < signalled_at + SIGNAL_DUPLICATE_WINDOW;
+}
+
 static void stop_on(struct member *m, int signal)
 {
-    if (m->signal && signal == SIGINT) {
+    if (m->signal && signal == SIGINT && !is_duplicate(m)) {
         m->forced = true;
         crew_kill(&m->round.crew);
         member_end(m, EXIT_SIGNAL_BASE + m->signal, "interrupted again: killed the ranks");
@@ -24,6 +34,7 @@ static void stop_on(struct member *m, int signal)
     if (m->signal)
         return;
     m->signal = signal;
+    signalled_at = rw_now();
     member_tell(m, (struct message){MESSAGE_LEAVE, .number = signal});
     if (m->round.running)
         say("%s: stopping the ranks%s", signal_name(signal).text,
@@ -37,13 +48,10 @@ static void stop_on(struct member *m, int signal)
 static void take_signals(struct member *m)
 {
     for (int signal; (signal = signals_next(m->signals));) {
-        if (sigismember(&m->job->config.ending_signals, signal)) {
+        if (sigismember(&m->job->config.ending_signals, signal))
             stop_on(m, signal);
-            continue;
-        }
-        if (signal == SIGWINCH)
-            output_resize(&m->round.output);
-        crew_pass_on(&m->round.crew, signal);
+        else
+            crew_pass_on(&m->round.crew, signal);
     }
 }
 
@@ -85,9 +93,7 @@ static bool is_meeting(const struct member *m)
 static void await_events(struct member *m)
 {
     struct round *round = &m->round;
-    bool relaying = round->running && !writer_is_full();
     struct pollfd inputs[] = {
-        {.fd = relaying ? round->output.epoll : -1},
         {.fd = round->witness ? rw_witness_fd(round->witness) : -1},
         {.fd = writer_fd()},
         {.fd = m->signals},
@@ -105,20 +111,19 @@ static void await_events(struct member *m)
     poll(inputs, RW_COUNT(inputs), rw_poll_timeout(deadline));
 
     if (inputs[0].revents)
-        output_pump(&round->output);
-    if (inputs[1].revents)
         rw_witness_work(round->witness);
-    if (inputs[2].revents)
+    if (inputs[1].revents)
         writer_check();
-    if (inputs[3].revents)
+    if (inputs[2].revents)
         take_signals(m);
-    if (inputs[4].revents)
+    if (inputs[3].revents)
         hear_coordinator(m);
 }
 
+/* They follow the teed lines that go to the same place. */
 static void say_last_words(struct member *m)
 {
-    if (m->ended && !m->round.running && m->last_words.length > 0) {
+    if (m->ended && !m->round.running && m->last_words.length > 0 && tails_have_reached_stderr()) {
         /* A host with a problem of its own has said so already. */
         if (!*m->job->application.problem)
             say("%s", m->last_words.data);
@@ -153,17 +158,25 @@ static void take_part(struct member *m)
     }
 }
 
-/* No line is dropped for a slow reader, unless the user wants out. */
+static bool has_flushed(struct member *m)
+{
+    writer_check(); /* First, so that what happens after a look below ends the next wait. */
+    bool tails_are_done = tails_have_finished();
+    say_last_words(m);
+    return writer_has_finished() && tails_are_done;
+}
+
+/* No line is dropped for a slow reader, unless the user wants out. The logs are whole already. */
 static void flush_output(struct member *m)
 {
-    rw_time patience = m->forced ? RW_SECOND : RW_MAX(m->job->config.grace, RW_SECOND);
+    rw_time patience = m->forced ? RW_SECOND : FLUSH_PATIENCE;
     rw_time deadline = m->signal ? rw_now() + patience : RW_NEVER;
     rw_time notice_at = rw_now() + QUIET_AFTER_FINISHING;
-    while (!writer_has_finished() && rw_now() < deadline) {
+    while (!has_flushed(m) && rw_now() < deadline) {
         struct pollfd inputs[] = {{writer_fd(), POLLIN, 0}, {m->signals, POLLIN, 0}};
         poll(inputs, RW_COUNT(inputs), rw_poll_timeout(RW_MIN(deadline, notice_at)));
         int signal = signals_next(m->signals);
-        if (signal && sigismember(&m->job->config.ending_signals, signal))
+        if (signal && sigismember(&m->job->config.ending_signals, signal) && !is_duplicate(m))
             return;
         if (rw_now() >= notice_at) {
             say("the job is over; waiting for the rest of its output to be read");
@@ -197,7 +210,8 @@ int job_run(const struct job *job)
     rw_link_close(&m.link);
     meeting_close(&m.meeting);
     flush_output(&m);
-    writer_close();
+    if (tails_close())
+        writer_close();
     rw_close(&m.signals);
     struct rw_buffer *texts[] = {&m.awaited, &m.stop_reason, &m.last_words, &m.bytes};
     for (size_t i = 0; i < RW_COUNT(texts); i++)

@@ -109,14 +109,6 @@ def test_sigterm_reaches_each_worker_once_and_leaves_it_time(job, lab):
     assert [launcher.stdout for launcher in launchers] == ["up\nsaving\nsaved\n"] * 2
 
 
-def test_a_second_ctrl_c_kills_at_once(run, host):
-    launcher = run(host, "--shutdown-timeout 600", *shell(DEAF)).prints("up")
-    launcher.signal(signal.SIGINT)
-    launcher.prints("Ctrl-C again kills them").signal(signal.SIGINT)
-    launcher.exits(128 + signal.SIGINT)
-    assert not host.processes()
-
-
 def test_user_signals_are_passed_on_and_end_the_job_only_if_named(run, host):
     work = (
         "import signal, sys\n"

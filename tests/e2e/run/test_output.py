@@ -35,10 +35,39 @@ def read_to_the_end(terminal):
     return shown
 
 
-def test_standard_output_and_input_are_inherited(run, host):
-    launcher = run(host, "", *shell("readlink /proc/$$/fd/1; cat"), stdin=subprocess.PIPE)
+def test_the_standard_streams_are_inherited(run, host):
+    work = shell("readlink /proc/$$/fd/1 /proc/$$/fd/2; cat")
+    launcher = run(host, "", *work, stdin=subprocess.PIPE)
     launcher.popen.communicate(b"typed")
-    assert launcher.exits(0).stdout == f"{launcher.files['stdout']}\ntyped"
+    assert launcher.exits(0).stdout == "{stdout}\n{stderr}\ntyped".format(**launcher.files)
+
+
+@pytest.mark.parametrize("place", ["terminal", "file", "pipe"])
+def test_streams_that_go_to_one_place_keep_their_order(run, host, place):
+    """tqdm.write clears the bar on one stream, prints on the other, and draws the bar again."""
+    work = r"""
+import os
+for n in range(500):
+    os.write(2, b"\r   \r"), os.write(1, b"loss %d;" % n), os.write(2, b"\r%d%%" % n)
+"""
+    if place == "file":
+        shown = run(host, "", *PYTHON, work, stderr=subprocess.STDOUT).exits(0).files["stdout"]
+        shown = shown.read_bytes()
+    else:
+        reader, writer = pty.openpty() if place == "terminal" else os.pipe()
+        run(host, "", *PYTHON, work, stdout=writer, stderr=writer)
+        os.close(writer)
+        shown = read_to_the_end(reader)
+    introduction, written = shown.split(b"\n")
+    assert introduction.startswith(b"rankwire: 1 rank")
+    assert written == b"".join(b"\r   \rloss %d;\r%d%%" % (n, n) for n in range(500))
+
+
+def test_on_a_terminal_a_message_does_not_share_a_line_with_a_progress_bar(run, host):
+    reader, terminal = pty.openpty()
+    run(host, "", *shell("printf '50%%' >&2; exit 3"), stderr=terminal)
+    os.close(terminal)
+    assert b"50%\r\nrankwire: " in read_to_the_end(reader)
 
 
 def test_no_teed_line_is_lost_or_torn(run, host):
@@ -116,11 +145,24 @@ def test_closed_standard_streams(host, rankwire):
     host.start("sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", rankwire, "run", *work).exits(5)
 
 
-def test_a_full_disk_stops_neither_the_job_nor_the_console(run, host):
-    host.start("sh", "-ec", "mkdir logs; mount -t tmpfs -o size=64k none logs").exits(0)
-    launcher = run(host, "--tee 1 --log-dir", host.folder / "logs", *shell("seq 200000"))
-    launcher.exits(0, "cannot write to a log file: No space left on device")
-    assert launcher.stdout.count("\n") == 200000
+def test_the_verdict_follows_the_teed_lines_however_slow_the_reader(run, host):
+    work = shell("seq 100000; touch done; exit 4")
+    launcher = run(
+        host, "--tee 1 --log-dir logs", *work, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
+    eventually(
+        lambda: (host.folder / "done").exists() and host.processes() == {launcher.pid}, "its end"
+    )
+    *before, verdict = launcher.popen.communicate()[0].decode().splitlines()
+    assert "[default0]:100000" in before
+    assert verdict.startswith("rankwire: rank 0 failed first")
+
+
+def test_a_teed_log_that_is_truncated_is_followed_from_its_start(run, host):
+    work = f"echo a long first line >&2; {until('go')}; echo short >/dev/stderr"
+    launcher = run(host, "--tee 2 --log-dir logs", *shell(work)).prints("[default0]:a long")
+    (host.folder / "go").touch()
+    launcher.exits(0, "[default0]:short\n")
 
 
 def memory_of(pid):
@@ -140,7 +182,7 @@ def test_a_flood_does_not_swell_the_launcher(run, host, flood):
         path.unlink()
 
 
-def test_a_reader_that_is_stuck_holds_up_only_its_own_output(run, lab):
+def test_a_reader_that_is_stuck_holds_up_no_other_host(run, lab):
     alpha, bravo = lab.cluster(2)
     work = shell(f"[ $RANK = 0 ] && exec yes >&2; {until(lab.folder / 'go')}; exit 6")
     flags = "--nnodes 2 --master-addr 10.20.0.1"

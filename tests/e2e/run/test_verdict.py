@@ -38,7 +38,7 @@ def test_every_host_gives_the_same_verdict_and_status(job, lab):
     first, caption, *quoted, stopped = verdict.splitlines()
     assert first.startswith("rankwire: rank 3 failed first, on bravo (local rank 1, cpu, pid ")
     assert first.endswith("): exit status 7.")
-    assert caption == "  Its last lines:"
+    assert caption == "  Its last lines, among other ranks':"
     assert quoted == [*(f"  | {n}" for n in range(82, 101)), r"  | red \x1b]0;title\x07"]
     assert stopped == "  Only stopped: ranks 0-2, 4-5."
 

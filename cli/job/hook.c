@@ -1,0 +1,89 @@
+#include "job/hook.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "job/autopsy.h"
+#include "job/temporary.h"
+#include "sitecustomize.h"
+
+#define LARGEST_RECORD ((size_t)16 << 20)
+
+/* Any other program would keep our PYTHONPATH, and hand it to whatever it starts. */
+static bool is_python(const char *path)
+{
+    char start[128] = "";
+    if (rw_starts_with(basename(path), "python"))
+        return true;
+    RW_AUTO(rw_close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    return fd >= 0 && read(fd, start, sizeof start - 1) > 0 && rw_starts_with(start, "#!") &&
+           memmem(start, strcspn(start, "\n"), "python", strlen("python"));
+}
+
+static bool write_module(const struct hook *hook)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/sitecustomize.py", hook->folder);
+    RW_AUTO(rw_close) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd >= 0 && rw_write_all(fd, SITECUSTOMIZE, strlen(SITECUSTOMIZE));
+}
+
+/* An empty entry would mean the working folder, so a variable that was set but empty is marked by
+ * naming our folder twice. */
+static void prepend_to_path(const struct hook *hook, struct rw_env *env)
+{
+    const char *path = rw_env_get(env, "PYTHONPATH");
+    if (path)
+        rw_env_set(env, "PYTHONPATH", "%s:%s", hook->folder, *path ? path : hook->folder);
+    else
+        rw_env_set(env, "PYTHONPATH", "%s", hook->folder);
+}
+
+void hook_install(struct hook *hook, const struct program *program, enum program_kind kind,
+                  struct rw_env *env)
+{
+    if ((kind == NOT_PYTHON && !is_python(program->path)) ||
+        !temporary_folder_make("rankwire_", env, hook->folder))
+        return;
+    if (!strchr(hook->folder, ':') && write_module(hook))
+        prepend_to_path(hook, env);
+    else
+        hook_remove(hook);
+}
+
+rw_time hook_read(const struct hook *hook, int rank, struct rw_buffer *words)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer record = {0};
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%d", hook->folder, rank);
+    if (!*hook->folder || !rw_read_file(path, LARGEST_RECORD, &record))
+        return RW_NEVER;
+    const char *traceback = rw_buffer_text(&record);
+    struct rw_span time;
+    rw_time raised_at;
+    rw_next_field(&traceback, '\n', &time);
+    if (!traceback || !rw_span_integer(time, 0, RW_NEVER, &raised_at))
+        return RW_NEVER;
+    add_traceback(words, (struct rw_span){traceback, record.length - time.length - 1});
+    return RW_MIN(raised_at, rw_now());
+}
+
+static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *where)
+{
+    (void)info, (void)kind, (void)where;
+    remove(path);
+    return 0;
+}
+
+void hook_remove(struct hook *hook)
+{
+    if (*hook->folder)
+        nftw(hook->folder, remove_entry, 2, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    *hook->folder = '\0';
+}

@@ -1,0 +1,9 @@
+/* What a verdict quotes from the end of a rank's standard error. Pure. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/text.h"
+
+/* Adds the last lines of `output`, as a terminal would have left them, without colours. Those that
+ * are plainly rankwire's own, or of another rank than `rank`, are left out. */
+void quote_last_lines(struct rw_span output, int rank, struct rw_buffer *text);

@@ -1,0 +1,9 @@
+/* Temporary folders, in the places where Python's tempfile, and so torchrun, would make them. */
+#pragma once
+
+#include <limits.h>
+
+#include "base/environment.h"
+
+/* Makes a private folder in the first place that has room. Else false, and `path` is empty. */
+bool temporary_folder_make(const char *prefix, const struct rw_env *env, char path[PATH_MAX]);
