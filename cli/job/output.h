@@ -45,11 +45,5 @@ struct last_lines {
 /* Adds the end of the standard error of a rank that has exited, if that went to a file. */
 struct last_lines output_last_lines(struct output *output, int local_rank, struct rw_buffer *text);
 
-static inline rw_time output_written_at(const struct output *output, int local_rank)
-{
-    (void)output, (void)local_rank;
-    return 0;
-}
-
 /* Accepts a zeroed output. */
 void output_close(struct output *output);
