@@ -1,13 +1,10 @@
 /* One host's end of `rankwire run --hosts` (see orders.h): the parent of its launcher. */
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -15,8 +12,7 @@
 #include "base/resolve.h"
 #include "commands.h"
 #include "hosts/hosts.h"
-#include "hosts/orders.h"
-#include "job/signals.h"
+#include "hosts/supervise.h"
 #include "join/protocol.h"
 #include "net/interfaces.h"
 #include "say.h"
@@ -109,83 +105,15 @@ static int be_launcher(const struct orders *orders, const struct rw_env *inherit
     return status;
 }
 
-/* Returns as fork does. The child dies with us, and its guardian then kills the ranks. */
-static pid_t fork_launcher(int signals, const sigset_t *mask)
-{
-    pid_t parent = getpid(), pid = fork();
-    if (pid != 0)
-        return pid;
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent)
-        _exit(EXIT_REFUSED);
-    close(signals);
-    close(STDIN_FILENO); /* The launcher puts /dev/null there. */
-    sigprocmask(SIG_SETMASK, mask, NULL);
-    return 0;
-}
-
-/* False at the end of input. */
-static bool pass_signals_on(pid_t launcher)
-{
-    unsigned char bytes[64];
-    ssize_t count = read(STDIN_FILENO, bytes, sizeof bytes);
-    for (ssize_t i = 0; i < count; i++)
-        if (bytes[i])
-            kill(launcher, bytes[i]);
-    return count > 0 || (count < 0 && errno == EAGAIN);
-}
-
-/* The way back may still work, but must not be waited for. */
-static void stop_for_lost_caller(pid_t launcher)
-{
-    kill(launcher, SIGTERM);
-    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0)
-        say("a host no longer hears from this command, and stops its ranks");
-}
-
-/* Silence is counted as in pulse.h. The launcher kills ranks that outstay the grace period. */
-static int watch(pid_t launcher, int signals, rw_time silence_timeout)
-{
-    const struct pulse_limits limits = {RW_NEVER, silence_timeout};
-    struct pulse pulse = {0};
-    struct pollfd inputs[] = {{STDIN_FILENO, POLLIN, 0}, {signals, POLLIN, 0}};
-    int status;
-    while (waitpid(launcher, &status, WNOHANG) != launcher) {
-        bool is_quiet = poll(inputs, RW_COUNT(inputs), (int)(PULSE_INTERVAL / RW_MS)) == 0;
-        pulse.heard = inputs[0].revents != 0;
-        bool is_lost = (pulse.heard && !pass_signals_on(launcher)) ||
-                       ((is_quiet || pulse.heard) && pulse_beat(&pulse, &limits) == PULSE_LOST);
-        if (is_lost && inputs[0].fd >= 0) {
-            inputs[0].fd = -1;
-            stop_for_lost_caller(launcher);
-        }
-        for (int signal; (signal = signals_next(signals));)
-            if (signal != SIGCHLD)
-                kill(launcher, signal);
-    }
-    return WIFEXITED(status) ? WEXITSTATUS(status) : EXIT_SIGNAL_BASE + WTERMSIG(status);
-}
-
 static int carry_out(const struct orders *orders, const struct rw_env *env)
 {
     char host[HOST_NAME_MAX + 1] = "";
     rw_read_host_name(host, sizeof host);
-    if (chdir(orders->folder) != 0) {
-        say("%s cannot enter the folder %s: %s.\nEvery host needs it, at that path.", host,
-            orders->folder, strerror(errno));
-        return EXIT_REFUSED;
-    }
-    sigset_t watched, mask;
-    signals_parse(DEFAULT_SIGNALS, &watched);
-    sigaddset(&watched, SIGCHLD);
-    sigprocmask(SIG_BLOCK, NULL, &mask);
-    int signals = signals_open(&watched);
-    pid_t launcher = signals < 0 ? -1 : fork_launcher(signals, &mask);
-    if (launcher == 0)
-        exit(be_launcher(orders, env));
-    if (launcher > 0)
-        return watch(launcher, signals, orders->silence_timeout);
-    say("cannot start on %s: %s", host, strerror(errno));
+    if (chdir(orders->folder) == 0)
+        return supervise(be_launcher, orders, env);
+    say("%s cannot enter the folder %s: %s.\nEvery host needs it, at that path.", host,
+        orders->folder, strerror(errno));
+    mark(MARK_DONE "\n");
     return EXIT_REFUSED;
 }
 
@@ -202,9 +130,5 @@ int deputy_run(const struct rw_env *env)
     say_on_one_line(MARK_SAYS);
     int status = carry_out(&orders, env);
     free(bytes);
-    /* A stream that nobody reads any more must not keep us here. */
-    if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1,
-             (int)(orders.silence_timeout / RW_MS)) > 0)
-        mark(MARK_DONE "\n");
     return status;
 }

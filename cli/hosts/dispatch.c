@@ -219,17 +219,20 @@ static void add_quoted(struct rw_buffer *line, const char *text)
 }
 
 /* ssh keeps the first value of an option, so the user's own in --ssh come before ours. No `exec`
- * goes before them, as it would take an assignment for the program. */
+ * goes before them, as it would take an assignment for the program. A scheduler may signal every
+ * process of the job, and ssh has to outlive that to carry the signal across. */
 static bool start_ssh(const struct dispatch *dispatch, struct remote *remote, struct orders orders,
                       rw_error *error)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer here = {0}, there = {0};
     const struct option_value *ssh = &dispatch->flags->ssh;
     int seconds = (int)RW_MIN(orders.silence_timeout / RW_SECOND, 24 * 3600);
+    int keepalive = orders.silence_timeout == RW_NEVER ? 0 : seconds / 4 + 1;
     rw_buffer_printf(&here,
+                     "trap '' HUP INT QUIT TERM USR1 USR2 XCPU; "
                      "%s -T -o BatchMode=yes -o ConnectTimeout=30 -o ServerAliveCountMax=3 "
                      "-o ServerAliveInterval=%d -- \"$@\"",
-                     option_is_given(ssh) ? ssh->text : "ssh", seconds / 4 + 1);
+                     option_is_given(ssh) ? ssh->text : "ssh", keepalive);
     rw_buffer_printf(&there, "exec ");
     add_quoted(&there, dispatch->own_path);
     rw_buffer_printf(&there, " run " DEPUTY_FLAG);
@@ -237,6 +240,13 @@ static bool start_ssh(const struct dispatch *dispatch, struct remote *remote, st
     const char *command[] = {"/bin/sh",          "-c",       here.data, "sh",
                              remote->host->name, there.data, NULL};
     return remote_start(remote, (char **)command, dispatch->env, orders, error);
+}
+
+static bool has_one_console(void)
+{
+    struct stat out, err;
+    return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+           out.st_dev == err.st_dev && out.st_ino == err.st_ino;
 }
 
 bool dispatch_send(const struct dispatch *dispatch, size_t node, struct remote *remote,
@@ -259,6 +269,7 @@ bool dispatch_send(const struct dispatch *dispatch, size_t node, struct remote *
         .program = rw_buffer_span(&dispatch->program),
         .master = has_master ? "" : listed_host_name(first),
         .is_called_by_master = dispatch->is_master_here && node > 0 && !is_here,
+        .has_one_console = has_one_console(),
         .silence_timeout = dispatch->config->rendezvous.silence.timeout,
     };
     const char *command[] = {dispatch->own_path, "run", DEPUTY_FLAG, NULL};

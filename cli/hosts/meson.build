@@ -1,4 +1,5 @@
 cli_sources += files(
+  'backlog.c',
   'deputy.c',
   'dispatch.c',
   'list.c',
@@ -6,4 +7,5 @@ cli_sources += files(
   'remote.c',
   'slurm.c',
   'spread.c',
+  'supervise.c',
 )

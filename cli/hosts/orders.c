@@ -15,6 +15,7 @@ static void code_orders(struct rw_codec *codec, struct orders *orders)
     rw_code_span(codec, &orders->program);
     rw_code_string(codec, &orders->master);
     rw_code_bool(codec, &orders->is_called_by_master);
+    rw_code_bool(codec, &orders->has_one_console);
     rw_code_int64(codec, &orders->silence_timeout, 0, INT64_MAX);
 }
 

@@ -3,7 +3,8 @@
  * ssh. Nothing of the user's is on ssh's command line, so no shell reads it and no `ps` shows it.
  *
  * Standard input brings the orders, after their 32-bit length, and then single bytes: a signal to
- * pass on, or 0 as a sign of life. When it ends or falls silent, the deputy stops the job.
+ * pass on, or 0 as a sign of life. When it ends, or is silent for --silence-timeout, the deputy
+ * stops the job.
  *
  * Standard error takes the workers' lines back, and among them the deputy's, which have a mark.
  */
@@ -29,7 +30,8 @@ struct orders {
     struct rw_span options, program; /* for `rankwire run` */
     const char *master;              /* empty if the options name it */
     bool is_called_by_master;        /* whether ssh came from that host */
-    rw_time silence_timeout;
+    bool has_one_console;            /* whether standard output and error end up in one place */
+    rw_time silence_timeout;         /* may be RW_NEVER */
 };
 
 void orders_write(struct orders orders, struct rw_buffer *framed);

@@ -116,7 +116,7 @@ static void pass_on(struct remote *remote, int fd, struct rw_span text)
     if (fd == STDERR_FILENO && !remote->is_ready) {
         size_t room = PREAMBLE_SIZE - remote->preamble.length;
         rw_buffer_add(&remote->preamble, text.start, RW_MIN(text.length, room));
-    } else if (text.length > 0) {
+    } else if (text.length > 0 && !(remote->may_drop && writer_is_full())) {
         writer_put(fd, text);
     }
 }
@@ -230,6 +230,21 @@ bool remote_reap(struct remote *remote, struct hearsay *hearsay)
         release(remote, fd, hearsay);
     }
     return true;
+}
+
+/* ssh has one exit status for every failure. Its messages are not translated. */
+bool remote_was_unreachable(const struct remote *remote)
+{
+    enum { SSH_FAILED = 255 };
+    static const char *const signs[] = {
+        "ssh: connect to host", "Temporary failure in name resolution", "during banner exchange",
+        "_exchange_identification", /* as when sshd's MaxStartups turns a burst away */
+    };
+    for (size_t i = 0; !remote->is_ready && remote->status == SSH_FAILED && i < RW_COUNT(signs);
+         i++)
+        if (strstr(rw_buffer_text(&remote->preamble), signs[i]))
+            return true;
+    return false;
 }
 
 void remote_hang_up(struct remote *remote)

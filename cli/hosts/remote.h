@@ -22,6 +22,9 @@ struct remote {
     struct rw_buffer unsent;
     struct remote_stream streams[2];
     bool is_ready, is_done;
+    bool may_drop;    /* whether output that the console has no room for is dropped */
+    rw_time retry_at; /* 0 unless ssh could not connect, and will be run again */
+    bool is_retried;
     uint64_t machine;          /* 0 until it is ready */
     struct rw_buffer preamble; /* what ssh or the shell wrote before the deputy was ready */
 };
@@ -53,6 +56,9 @@ void remote_signal(struct remote *remote, int signal);
 
 /* True the first time that it is found to have ended. */
 bool remote_reap(struct remote *remote, struct hearsay *hearsay);
+
+/* Whether ssh ended before it reached the host's sshd, for a reason that may pass. */
+bool remote_was_unreachable(const struct remote *remote);
 
 /* Ends the connection, upon which the deputy stops its job. */
 void remote_hang_up(struct remote *remote);

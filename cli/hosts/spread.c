@@ -16,8 +16,13 @@
 /* Beyond the ranks' grace period, a launcher that can still hear us needs only a moment. */
 #define STOP_PATIENCE (5 * RW_SECOND)
 #define QUIET_WHILE_CONNECTING (3 * RW_SECOND)
+#define RETRY_PAUSE RW_SECOND
+#define SIGNAL_DUPLICATE_WINDOW RW_SECOND
+/* After an interrupt, a console that takes nothing for so long is not waited for. */
+#define CONSOLE_PATIENCE (2 * RW_SECOND)
 
 struct spread {
+    const struct dispatch *dispatch;
     const struct job_config *config;
     struct remote *remotes;
     size_t count, running, compared;
@@ -26,9 +31,16 @@ struct spread {
     int signals;
 
     int status;
-    bool is_stopping, is_interrupted;
+    bool is_stopping;
     rw_time began, next_beat, stop_at, hang_up_at;
+    rw_time interrupted_at; /* RW_NEVER until then */
+    rw_time console_had_room_at;
 };
+
+static bool is_interrupted(const struct spread *s)
+{
+    return s->interrupted_at != RW_NEVER;
+}
 
 static void note_status(struct spread *s, int status)
 {
@@ -49,9 +61,12 @@ static void stop(struct spread *s, int signal)
     s->is_stopping = true;
     s->hang_up_at = rw_now() + s->config->grace + STOP_PATIENCE;
     signal_all(s, signal);
-    for (size_t i = 0; i < s->count; i++)
-        if (!s->remotes[i].is_ready)
-            remote_hang_up(&s->remotes[i]);
+    for (struct remote *remote = s->remotes; remote < s->remotes + s->count; remote++) {
+        s->running -= remote->retry_at != 0;
+        remote->retry_at = 0;
+        if (!remote->is_ready)
+            remote_hang_up(remote);
+    }
 }
 
 static void hang_up(struct spread *s)
@@ -65,19 +80,34 @@ static void hang_up(struct spread *s)
     }
 }
 
+static void interrupt(struct spread *s, int signal)
+{
+    rw_time now = rw_now();
+    if (signal == SIGINT && now - SIGNAL_DUPLICATE_WINDOW >= s->interrupted_at) {
+        signal_all(s, signal);
+        s->hang_up_at = RW_MIN(s->hang_up_at, now + STOP_PATIENCE);
+    }
+    s->interrupted_at = RW_MIN(s->interrupted_at, now);
+    note_status(s, EXIT_SIGNAL_BASE + signal);
+    stop(s, signal);
+}
+
 static void take_signals(struct spread *s)
 {
     for (int signal; (signal = signals_next(s->signals));) {
-        if (signal == SIGUSR1 || signal == SIGUSR2 || (signal == SIGINT && s->is_stopping))
+        if (sigismember(&s->config->ending_signals, signal))
+            interrupt(s, signal);
+        else if (signal == SIGUSR1 || signal == SIGUSR2)
             signal_all(s, signal);
-        if (!sigismember(&s->config->ending_signals, signal))
-            continue;
-        if (signal == SIGINT && s->is_stopping)
-            s->hang_up_at = RW_MIN(s->hang_up_at, rw_now() + STOP_PATIENCE);
-        s->is_interrupted = true;
-        note_status(s, EXIT_SIGNAL_BASE + signal);
-        stop(s, signal);
     }
+}
+
+static void quote_ssh(const struct remote *remote, struct rw_buffer *words)
+{
+    struct rw_span line;
+    for (const char *rest = remote->preamble.data; rw_next_field(&rest, '\n', &line);)
+        if ((line = rw_span_trim(line)).length > 0)
+            rw_buffer_printf(words, "\n%.*s", (int)line.length, line.start);
 }
 
 static void explain_failure(const struct remote *remote)
@@ -88,10 +118,7 @@ static void explain_failure(const struct remote *remote)
         say("the connection to %s was lost, so the job stops", name);
         return;
     }
-    struct rw_span line;
-    for (const char *rest = remote->preamble.data; rw_next_field(&rest, '\n', &line);)
-        if ((line = rw_span_trim(line)).length > 0)
-            rw_buffer_printf(&words, "\n%.*s", (int)line.length, line.start);
+    quote_ssh(remote, &words);
     if (remote->status == EXIT_NOT_FOUND || remote->status == EXIT_CANNOT_RUN)
         say("cannot start on %s:%s\nThis host needs ssh, and every host needs rankwire at the same "
             "path.",
@@ -102,8 +129,23 @@ static void explain_failure(const struct remote *remote)
             name, remote->status, rw_buffer_text(&words), name);
 }
 
-static void note_end(struct spread *s, const struct remote *remote)
+/* The host may be starting, or its link down for a moment. */
+static void plan_retry(struct remote *remote)
 {
+    RW_AUTO(rw_buffer_free) struct rw_buffer words = {0};
+    quote_ssh(remote, &words);
+    if (!remote->is_retried)
+        say("cannot reach %s yet, and will keep trying until --join-timeout:%s", remote->host->name,
+            rw_buffer_text(&words));
+    remote->retry_at = rw_now() + RETRY_PAUSE;
+}
+
+static void note_end(struct spread *s, struct remote *remote)
+{
+    if (!s->is_stopping && remote_was_unreachable(remote)) {
+        plan_retry(remote);
+        return;
+    }
     s->running--;
     if (remote->is_done && remote->status != 0) {
         note_status(s, remote->status);
@@ -122,7 +164,7 @@ static void watch_connections(struct spread *s)
 {
     const struct remote *late = NULL;
     for (size_t i = s->count; i-- > 0;)
-        if (s->remotes[i].pid && !s->remotes[i].is_ready)
+        if (!s->remotes[i].is_ready)
             late = &s->remotes[i];
     rw_time waited = rw_now() - s->began;
     rw_error what;
@@ -154,9 +196,35 @@ static void warn_of_twins(struct spread *s)
     }
 }
 
+static void start_host(struct spread *s, size_t node)
+{
+    rw_error error;
+    if (dispatch_send(s->dispatch, node, &s->remotes[node], &error))
+        return;
+    s->running--;
+    say("%s", error.text);
+    note_status(s, EXIT_REFUSED);
+    stop(s, SIGTERM);
+}
+
+static void retry_connections(struct spread *s)
+{
+    for (size_t i = 0; i < s->count; i++) {
+        struct remote *remote = &s->remotes[i];
+        if (remote->retry_at && rw_now() >= remote->retry_at) {
+            remote_free(remote);
+            *remote = (struct remote){.is_retried = true};
+            start_host(s, i);
+        }
+    }
+}
+
 static void keep_time(struct spread *s)
 {
     rw_time now = rw_now();
+    /* A host whose output we are not reading cannot be heard to finish. */
+    if (writer_is_full() && !is_interrupted(s))
+        s->hang_up_at = RW_MAX(s->hang_up_at, now + STOP_PATIENCE);
     if (now >= s->stop_at)
         stop(s, SIGTERM);
     if (now >= s->hang_up_at)
@@ -165,14 +233,22 @@ static void keep_time(struct spread *s)
         return;
     s->next_beat = now + PULSE_INTERVAL / 2;
     signal_all(s, 0);
+    retry_connections(s);
     watch_connections(s);
 }
 
 static void await_events(struct spread *s, struct pollfd *inputs)
 {
     struct pollfd *own = inputs + s->count * REMOTE_FDS;
-    for (size_t i = 0; i < s->count; i++)
-        remote_inputs(&s->remotes[i], !writer_is_full(), inputs + i * REMOTE_FDS);
+    bool has_room = !writer_is_full();
+    if (has_room)
+        s->console_had_room_at = rw_now();
+    bool may_drop = is_interrupted(s) && rw_now() >= s->console_had_room_at + CONSOLE_PATIENCE;
+    for (size_t i = 0; i < s->count; i++) {
+        struct remote *remote = &s->remotes[i];
+        remote->may_drop = may_drop;
+        remote_inputs(remote, has_room || may_drop || !remote->is_ready, inputs + i * REMOTE_FDS);
+    }
     own[0] = (struct pollfd){s->signals, POLLIN, 0};
     own[1] = (struct pollfd){writer_fd(), POLLIN, 0};
     poll(inputs, s->count * REMOTE_FDS + 2, rw_poll_timeout(s->next_beat));
@@ -188,17 +264,11 @@ static void await_events(struct spread *s, struct pollfd *inputs)
             note_end(s, &s->remotes[i]);
 }
 
-static void start_all(struct spread *s, const struct dispatch *dispatch)
+static void start_all(struct spread *s)
 {
-    rw_error error;
-    for (; s->count < dispatch->hosts.count && !s->is_stopping; s->count++) {
-        if (dispatch_send(dispatch, s->count, &s->remotes[s->count], &error)) {
-            s->running++;
-        } else {
-            say("%s", error.text);
-            note_status(s, EXIT_REFUSED);
-            stop(s, SIGTERM);
-        }
+    for (; s->count < s->dispatch->hosts.count && !s->is_stopping; s->count++) {
+        s->running++;
+        start_host(s, s->count);
     }
 }
 
@@ -214,7 +284,9 @@ static int see_through(const struct dispatch *dispatch)
 {
     size_t count = dispatch->hosts.count;
     struct pollfd *inputs = must(calloc(count * REMOTE_FDS + 2, sizeof *inputs));
-    struct spread s = {.config = dispatch->config,
+    struct spread s = {.dispatch = dispatch,
+                       .config = dispatch->config,
+                       .interrupted_at = RW_NEVER,
                        .remotes = must(calloc(count, sizeof *s.remotes)),
                        .began = rw_now(),
                        .stop_at = RW_NEVER,
@@ -224,10 +296,10 @@ static int see_through(const struct dispatch *dispatch)
     make_room(count);
     s.signals = signals_open(&watched);
     writer_open();
-    start_all(&s, dispatch);
+    start_all(&s);
     while (s.running > 0) {
-        keep_time(&s);
         await_events(&s, inputs);
+        keep_time(&s);
         warn_of_twins(&s);
     }
     waiting_end(&s.waiting);
@@ -235,7 +307,7 @@ static int see_through(const struct dispatch *dispatch)
     for (rw_time end = RW_NEVER; !writer_has_finished() && rw_now() < end;) {
         await_events(&s, inputs);
         s.next_beat = rw_now() + PULSE_INTERVAL;
-        end = s.is_interrupted ? RW_MIN(end, rw_now() + STOP_PATIENCE) : end;
+        end = is_interrupted(&s) ? RW_MIN(end, rw_now() + STOP_PATIENCE) : end;
     }
     writer_close();
     for (size_t i = 0; i < s.count; i++)

@@ -126,6 +126,7 @@ static void keep_only(struct rw_host *host, const struct self *self)
     rank->node = identity->node;
     rank->owns_devices = self->owns_devices && host->request->assigned_device == RW_UNKNOWN;
     rw_plan_set_rank(plan, rank, identity->rank);
+    rw_check_seat(host, &host->seats[self->seat]);
     rw_set_variables(host, &host->seats[self->seat]);
     for (size_t i = 0; i < plan->count; i++)
         if (&plan->ranks[i] != rank)

@@ -1,3 +1,4 @@
+import sys
 import time
 from pathlib import Path
 
@@ -11,6 +12,27 @@ PROVEN = "network 10.20.0.0/24 (alpha ens3, bravo ens5), proven in"
 def show(names):
     """A program that prints these variables on a line."""
     return "sh", "-c", "echo " + " ".join(f"${name}" for name in names.split())
+
+
+def shell(script):
+    """The words that make `rankwire run` run this script."""
+    return "--no-python", "sh", "-c", script.replace("$", "$$")
+
+
+def listen(host, port):
+    """A program that takes connections at this port, and says nothing."""
+    script = (
+        f"import socket as s, time; l = s.create_server(('', {port})); print('up'); time.sleep(99)"
+    )
+    return host.start(sys.executable, "-uc", script).prints("up")
+
+
+def port_of(job):
+    """The first of the ports that follow from a job's id."""
+    value = 0xCBF29CE484222325
+    for byte in job.encode():
+        value = (value ^ byte) * 0x100000001B3 % 2**64
+    return 20000 + value % 9000
 
 
 def lines(process):

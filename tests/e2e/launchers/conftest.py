@@ -35,6 +35,17 @@ def ssh_pair(pair):
     return pair
 
 
+@pytest.fixture
+def run(ssh_pair, rankwire, python):
+    """Starts `rankwire run` on alpha, from where ssh reaches both hosts."""
+
+    def start(flags, *words, env=None, **options):
+        env = {"PYTHON_EXEC": python} | (env or {})
+        return ssh_pair[0].start(rankwire, "run", *flags.split(), *words, env=env, **options)
+
+    return start
+
+
 @pytest.fixture(scope="module")
 def slurm(tmp_path_factory):
     """The host to submit from."""

@@ -4,14 +4,13 @@ import fcntl
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 from lab import Nic, eventually
 
-from .common import HERE, PROVEN, REFUSED, lines, show
+from .common import HERE, PROVEN, REFUSED, lines, listen, port_of, show
 
 
 @pytest.fixture
@@ -200,13 +199,6 @@ def test_numbers_that_overrule_the_launchers_are_named_when_the_meeting_fails(ho
     alone.exits(REFUSED, "ranks 1-15", "WORLD_SIZE is 16, but slurm started this as rank 0 of 2")
 
 
-def listen(host, port):
-    script = (
-        f"import socket as s, time; l = s.create_server(('', {port})); print('up'); time.sleep(99)"
-    )
-    return host.start(sys.executable, "-uc", script).prints("up")
-
-
 def test_a_busy_port_of_the_users_is_refused(pair, rank):
     listen(pair[0], 29500)
     all_refuse([rank(pair[0], "0/2 0")], "port 29500 on alpha is in use", "--master-port")
@@ -219,12 +211,6 @@ def task(host, rankwire, job, number, *words):
 
 
 def test_jobs_that_draw_the_same_port_keep_apart(pair, rankwire):
-    def port_of(job):
-        value = 0xCBF29CE484222325
-        for byte in job.encode():
-            value = (value ^ byte) * 0x100000001B3 % 2**64
-        return 20000 + value % 9000
-
     rival = next(str(job) for job in range(2, 10**6) if port_of(str(job)) == port_of("1"))
     names = show("TORCHELASTIC_RUN_ID MASTER_PORT")
     waiting = task(pair[0], rankwire, "1", 0, *names)

@@ -1,6 +1,7 @@
 """Real Slurm. Its GPUs are made up, and a topology file describes them."""
 
 import json
+import signal
 
 import pytest
 from lab import eventually
@@ -13,6 +14,8 @@ from .common import (
     assert_jobs_keep_apart,
     assert_summed,
     lines,
+    listen,
+    port_of,
     show,
 )
 
@@ -176,6 +179,15 @@ def test_run_refuses_what_does_not_fit_the_step(srun, rankwire):
     srun("-N2 -n4", *run, "true").exits(2, "4 tasks on 2 nodes", "--ntasks-per-node=1")
     srun("-N2", *run, "--nnodes=3", "true").exits(2, "--nnodes is 3, but srun started this on 2")
     assert lines(srun("-N2", *run, "--standalone", "printenv", "WORLD_SIZE")) == ["1", "1"]
+
+
+def test_run_falls_back_from_a_busy_port(slurm, srun, rankwire):
+    job = srun("-N1", "printenv", "SLURM_JOB_ID").exits(0).stdout
+    port = port_of(f"{int(job) + 1}.0")
+    squatter = listen(slurm, port)
+    ports = lines(srun("-N2", rankwire, "run", "--no-python", "printenv", "MASTER_PORT"))
+    squatter.signal(signal.SIGKILL)
+    assert ports == [str(20000 + (port - 20000 + 2503) % 9000)] * 2
 
 
 def sbatch(slurm, *words, env=None):

@@ -5,11 +5,12 @@ import os
 import shutil
 import signal
 import sys
+import time
 
 import pytest
 from lab import eventually
 
-from .common import ALL_REDUCE, REFUSED, assert_summed, lines
+from .common import ALL_REDUCE, REFUSED, assert_summed, lines, shell
 
 AWKWARD = [
     "",
@@ -22,19 +23,6 @@ AWKWARD = [
     "größe",
     "\udcff",
 ]
-
-
-@pytest.fixture
-def run(ssh_pair, rankwire, python):
-    def start(flags, *words, env=None, **options):
-        env = {"PYTHON_EXEC": python} | (env or {})
-        return ssh_pair[0].start(rankwire, "run", *flags.split(), *words, env=env, **options)
-
-    return start
-
-
-def shell(script):
-    return "--no-python", "sh", "-c", script.replace("$", "$$")
 
 
 def leave_nothing(hosts):
@@ -122,7 +110,8 @@ def test_no_line_is_lost_or_torn(run):
 
 def test_the_verdict_comes_back_once(run, ssh_pair):
     job = run(
-        "--hosts alpha,bravo", *shell("[ $RANK = 0 ] && exec sleep 99; echo oops >&2; exit 7")
+        "--hosts alpha,bravo --tee 2",
+        *shell("[ $RANK = 0 ] && exec sleep 99; echo oops >&2; exit 7"),
     )
     assert job.exits(7, "rank 1", "bravo").stderr.count("Its last lines") == 1
     assert leave_nothing(ssh_pair)
@@ -146,7 +135,9 @@ def test_other_signals_are_passed_on_and_a_second_ctrl_c_kills(run, ssh_pair):
     job = run("--hosts alpha,bravo --shutdown-timeout 999", *shell(script)).prints("up\n", times=2)
     job.signal(signal.SIGUSR1)
     job.prints("usr1\n", times=2).signal(signal.SIGINT)
-    job.prints("int\n", times=2).signal(signal.SIGINT)
+    job.prints("int\n", times=2)
+    time.sleep(1.5)  # Sooner, it would be the same Ctrl-C.
+    job.signal(signal.SIGINT)
     job.exits(130)
     assert leave_nothing(ssh_pair)
 
