@@ -47,7 +47,7 @@ static bool note_roll_call(struct rw_activity *activity, const struct rw_store_r
                    !find_in_init_key(request->key, INIT_GROUP);
     if (is_mark) {
         bool comes = request->number > 0;
-        *activity = (struct rw_activity){activity->joined_at, comes ? now : 0,
+        *activity = (struct rw_activity){activity->joined_at, comes ? now : 0, .in_barrier = true,
                                          .in_roll_call = comes, .key = RW_DEFAULT_GROUP};
     }
     return is_mark || activity->in_roll_call;

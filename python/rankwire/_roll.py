@@ -3,10 +3,11 @@
 PyTorch would wait for a missing rank in silence, and deaf to Ctrl-C. So the waiting is done here.
 """
 
+import contextlib
 import itertools
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import timedelta
 from typing import TypeVar
 
@@ -57,8 +58,20 @@ class Roll:
         self._signed: list[str] = []
 
     def call(self, timeout: timedelta) -> dist.Store:
-        sheet = self._lead(timeout) if self._rank == 0 else self._follow(timeout)
+        with self._shown_as_waiting():
+            sheet = self._lead(timeout) if self._rank == 0 else self._follow(timeout)
         return dist.PrefixStore(f"{sheet}/group", self._store)
+
+    @contextlib.contextmanager
+    def _shown_as_waiting(self) -> Iterator[None]:
+        """To a store, polling is not waiting. That of `rankwire run` knows this key and the names
+        around it (lib/store/activity.c), for its stall notice and --stall-timeout."""
+        self._store.add("waiting", 1)
+        try:
+            yield
+        finally:
+            with contextlib.suppress(RuntimeError):  # If the store has gone, that is known already.
+                self._store.add("waiting", -1)
 
     def _lead(self, timeout: timedelta) -> str:
         sheet = secrets.token_hex(8)

@@ -1,0 +1,80 @@
+/* What the store remembers of a client, and a census of more clients than a test can connect. */
+#include "unit.h"
+
+#include <stdio.h>
+
+#include "base/scoped.h"
+#include "status/census.h"
+#include "status/clients.h"
+#include "status/json.h"
+#include "status/report.h"
+#include "status/stall.h"
+
+#define INIT "/rankwire-groups-of-2/"
+
+static void note(struct rw_activity *activity, enum rw_store_opcode opcode, const char *key,
+                 int64_t number, rw_time now)
+{
+    struct rw_span span = {key, strlen(key)};
+    struct rw_store_request request = {opcode, span, .number = number};
+    rw_activity_note(activity, &request, opcode == RW_STORE_WAIT ? span : (struct rw_span){0}, now);
+}
+
+TEST(the_roll_call_of_init_is_one_wait_in_init_process_group)
+{
+    struct rw_activity activity = {0};
+    note(&activity, RW_STORE_ADD, INIT "waiting", 1, 10);
+    note(&activity, RW_STORE_WAIT, INIT "latest", 0, 20);
+    note(&activity, RW_STORE_ADD, INIT "5eed/count", 1, 30);
+    assert_true(activity.in_roll_call && stall_is_at_start(activity.key));
+    assert_true(stall_is_meeting(activity.key, activity.in_barrier));
+    assert_int_equal(activity.waiting_since, 10);
+
+    note(&activity, RW_STORE_ADD, INIT "waiting", -1, 40);
+    assert_false(activity.in_roll_call || activity.waiting_since);
+    note(&activity, RW_STORE_ADD, INIT "5eed/group/0//waiting", 1, 50);
+    assert_false(activity.in_roll_call);
+    note(&activity, RW_STORE_WAIT, INIT "5eed/group/0//cpu//0/1", 0, 60);
+    assert_string_equal(activity.key, "/default_pg/0//cpu//0/1");
+}
+
+TEST(clients_past_the_bound_are_counted_and_the_one_that_waits_is_kept)
+{
+    RW_SCOPED struct client_record *records = rw_zeroed(MOST_CLIENTS, sizeof *records);
+    for (size_t i = 0; i < MOST_CLIENTS; i++) {
+        records[i] = (struct client_record){RW_LOOPBACK, .port = 2};
+        snprintf(records[i].activity.key, sizeof records[i].activity.key, "%0100zu", i);
+    }
+    records[MOST_CLIENTS - 1] =
+        (struct client_record){RW_LOOPBACK, 1, true, {0, RW_SECOND, true, .key = "/epoch"}};
+    const struct inspection task = {.store = {9 * RW_SECOND, 2, 1000000, MOST_CLIENTS}};
+
+    struct lines lines = {.room = ROOM_FOR_A_HOST};
+    lines_add(&lines, "job", "{si}", "world_size", 2);
+    lines_add(&lines, "rank", "{si}", "rank", 1);
+    lines_add(&lines, "rank", "{si}", "rank", 0);
+    lines_add(&lines, "more", "{si sb}", "rank", 1, "traced", true);
+    lines_add(&lines, "sockets", "{si ss s[i]}", "rank", 0, "address", "127.0.0.1", "ports", 1);
+    clients_describe(&task, records, &lines);
+    assert_true(lines.text.length <= ROOM_FOR_A_HOST);
+
+    RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
+    json_auto_t *status = status_compile(lines.text.data);
+    const json_t *ranks = json_object_get(status, "ranks");
+    stall_describe(json_object_get(status, "stall"), ranks, &text);
+    status_describe_gaps(status, &text);
+    assert_contains(text.data, "rank 0 has been in the store barrier 'epoch' for 8 s");
+    assert_contains(text.data, "Some of these may be there after all");
+    assert_contains(text.data, "of the store's 1000000 connections.");
+    assert_true(json_is_null(json_object_get(json_array_get(ranks, 1), "in_store")));
+    rw_buffer_free(&lines.text);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_roll_call_of_init_is_one_wait_in_init_process_group),
+        cmocka_unit_test(clients_past_the_bound_are_counted_and_the_one_that_waits_is_kept),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
