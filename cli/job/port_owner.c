@@ -1,11 +1,17 @@
 #include "job/port_owner.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/file.h"
+#include "base/scoped.h"
 #include "base/text.h"
+#include "base/thread.h"
 #include "job/tcp_table.h"
+
+#define PATIENCE_SECONDS 3
 
 /* A listener, if there is one. Without an inode if there is no socket at all. */
 static struct tcp_socket find_socket(int port)
@@ -42,7 +48,7 @@ static pid_t find_holder(uint64_t inode)
     return holder;
 }
 
-struct port_owner port_owner_find(int port)
+static struct port_owner find_owner(int port)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer command = {0};
     struct tcp_socket socket = find_socket(port);
@@ -53,6 +59,42 @@ struct port_owner port_owner_find(int port)
     rw_read_file(path, sizeof owner.command, &command);
     snprintf(owner.command, sizeof owner.command, "%.*s",
              (int)strcspn(rw_buffer_text(&command), "\n"), rw_buffer_text(&command));
+    return owner;
+}
+
+struct search {
+    int port;
+    struct port_owner owner;
+};
+
+static void *run_search(void *argument)
+{
+    struct search *search = argument;
+    search->owner = find_owner(search->port);
+    return NULL;
+}
+
+/* In a thread, since any process of the host may have a million files, or be stuck with a lock. */
+struct port_owner port_owner_find(int port)
+{
+    struct port_owner owner = {0};
+    struct search *search = rw_zeroed(1, sizeof *search);
+    pthread_t thread;
+    rw_error unused;
+    if (!search)
+        return owner;
+    search->port = port;
+    if (rw_thread_start(&thread, "rw-port", run_search, search, &unused)) {
+        struct timespec deadline;
+        clock_gettime(CLOCK_REALTIME, &deadline);
+        deadline.tv_sec += PATIENCE_SECONDS;
+        if (pthread_timedjoin_np(thread, NULL, &deadline) != 0) {
+            pthread_detach(thread); /* It keeps `search`. */
+            return owner;
+        }
+    }
+    owner = search->owner;
+    free(search);
     return owner;
 }
 

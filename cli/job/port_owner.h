@@ -13,6 +13,7 @@ struct port_owner {
     char command[32];
 };
 
+/* Gives up after a few seconds, with nothing found. */
 struct port_owner port_owner_find(int port);
 
 /* "python3 (pid 4242)" */

@@ -60,6 +60,9 @@ void alarm_explain(struct alarm *alarm, const struct job_config *config,
                    const struct memory_file *answers)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer outline = {0};
+    alarm->state = ALARM_QUIET;
+    if (!is_past_limit(alarm, config, alarm->is_fatal))
+        return; /* It cleared while we asked. */
     char seconds[24];
     snprintf(seconds, sizeof seconds, "%" PRId64, limit_of(config, alarm->is_fatal) / RW_SECOND);
     write_outline(&alarm->longest, &outline);
@@ -97,7 +100,6 @@ void alarm_advance(struct alarm *alarm, const struct round *round)
 {
     if (helper_advance(&alarm->helper) || alarm->state != ALARM_EXPLAINING)
         return;
-    /* It may have cleared while we asked. */
     if (is_past_limit(alarm, &round->job->config, alarm->is_fatal))
         sound(alarm, round);
     if (alarm->is_fatal)

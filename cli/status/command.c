@@ -1,6 +1,7 @@
 /* `rankwire status`: asks a launcher on this host, and prints its answer. */
 #include <errno.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/scoped.h"
@@ -96,22 +97,35 @@ static json_t *group_by_stack(const json_t *ranks)
     return groups;
 }
 
+struct group {
+    const char *stack;
+    struct rw_ranges ranks;
+};
+
 /* The largest group comes first, which leaves the odd rank at the foot of the screen. */
+static int compare_groups(const void *left, const void *right)
+{
+    const struct rw_ranges *a = &((const struct group *)left)->ranks,
+                           *b = &((const struct group *)right)->ranks;
+    if (a->count != b->count)
+        return a->count > b->count ? -1 : 1;
+    return (a->shown[0].first > b->shown[0].first) - (a->shown[0].first < b->shown[0].first);
+}
+
 static void write_stacks(const json_t *ranks, struct rw_buffer *text)
 {
-    json_auto_t *groups = group_by_stack(ranks);
-    while (json_object_size(groups) > 0) {
-        const char *stack, *largest = NULL;
-        json_t *members;
-        json_object_foreach(groups, stack, members)
-            if (!largest ||
-                json_array_size(members) > json_array_size(json_object_get(groups, largest)))
-                largest = stack;
-        struct rw_ranges numbers = ranges_of(json_object_get(groups, largest));
+    json_auto_t *by_stack = group_by_stack(ranks);
+    RW_SCOPED struct group *groups = must(rw_zeroed(json_object_size(by_stack), sizeof *groups));
+    size_t count = 0;
+    const char *stack;
+    json_t *members;
+    json_object_foreach(by_stack, stack, members)
+        groups[count++] = (struct group){stack, ranges_of(members)};
+    qsort(groups, count, sizeof *groups, compare_groups);
+    for (size_t i = 0; i < count; i++) {
         rw_buffer_printf(text, "\n");
-        rw_ranges_write(&numbers, "rank", text);
-        rw_buffer_printf(text, ":\n%s", largest ? largest : "");
-        json_object_del(groups, largest);
+        rw_ranges_write(&groups[i].ranks, "rank", text);
+        rw_buffer_printf(text, ":\n%s", groups[i].stack);
     }
 }
 

@@ -24,13 +24,18 @@
 static void kill_and_reap(struct helper *helper)
 {
     for (size_t i = 0; i < RW_COUNT(helper->groups); i++) {
-        pid_t *group = &helper->groups[i], reaped = 0;
-        while (*group && (reaped = waitpid(-*group, NULL, WNOHANG)) > 0)
+        pid_t group = helper->groups[i];
+        siginfo_t unused;
+        if (!group || waitid(P_PGID, (id_t)group, &unused, WEXITED | WNOHANG | WNOWAIT) != 0) {
+            helper->groups[i] = 0;
+            continue;
+        }
+        killpg(group, SIGKILL);
+        pid_t reaped;
+        while ((reaped = waitpid(-group, NULL, WNOHANG)) > 0)
             continue;
         if (reaped < 0)
-            *group = 0;
-        else if (*group)
-            killpg(*group, SIGKILL);
+            helper->groups[i] = 0;
     }
 }
 

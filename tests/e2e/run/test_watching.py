@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -14,12 +15,6 @@ from lab import Nic, eventually
 from .common import REFUSED, WORKERS, all_exit, shell, until
 
 HOLD = "--no-python", sys.executable, "-S", WORKERS / "hold_sockets.py"
-PYTHONS = (
-    "--no-python",
-    sys.executable,
-    "-Sc",
-    "import os, time; os.write(1, b'up'); time.sleep(600)",
-)
 SLEEPERS = shell("echo up; exec sleep 600")
 
 
@@ -42,10 +37,10 @@ def spy(host, script):
     return {"PATH": f"{host.folder}:{host.env['PATH']}"}
 
 
-def python_without_py_spy(host):
-    """One that lies beside the job's Python would be taken first."""
-    (host.folder / "python").symlink_to(os.path.realpath(sys.executable))
-    return PYTHONS[0], host.folder / "python", *PYTHONS[2:]
+def pythons(host):
+    """Ranks that pass for Python by their program's name, and cost far less."""
+    shutil.copy("/bin/sh", host.folder / "python")
+    return "--no-python", host.folder / "python", "-c", "echo up; tail -f /dev/null; exit"
 
 
 def set_limit(pid, which, soft):
@@ -102,12 +97,16 @@ def test_as_many_ranks_as_a_host_may_have(run, host, report):
 
 def test_stacks_of_any_depth_and_width_are_cut(run, host, report):
     env = spy(host, """echo 'Thread 1 "MainThread"'; exec yes "    $4 $(printf '%05000d' 0)\"""")
-    launcher = run(host, "--nproc-per-node 20", *python_without_py_spy(host), env=env)
-    launcher.prints("up", times=20)
-    for rank in report(host, "--stacks")["ranks"]:
+    launcher = run(host, "--nproc-per-node 160", *pythons(host), env=env).prints("up", times=160)
+    seen = report(host, "--stacks")
+    with_stack = [rank for rank in seen["ranks"] if "stack" in rank]
+    for rank in with_stack:
         *frames, last = rank["stack"]
         assert frames == [f"{rank['pid']} ".ljust(255, "0")] * 100
         assert last == "(outer frames are left out)"
+    assert 0 < len(with_stack) * 100 * 255 < 4 << 20
+    assert sum("stack_error" in rank for rank in seen["ranks"]) == 160 - len(with_stack) > 0
+    assert seen["unseen"] == ["on solo, what did not fit in the answer"]
     ends_only_when_told(launcher)
 
 
@@ -121,7 +120,7 @@ def test_an_answer_waits_for_room_in_a_link_that_nobody_reads(job, lab, rankwire
             host.configure("sh", "-c", f"echo 4096 16384 16384 >/proc/sys/net/ipv4/{name}")
     frames = 'seq -f "    $4 %0240.0f" 100'
     env = spy(bravo, f"touch asked; {until('go')}; echo 'Thread 1 \"MainThread\"'; {frames}")
-    words = python_without_py_spy(bravo)
+    words = pythons(bravo)
     first, second = job(hosts, "--nproc-per-node 8", *words, env=env)
     second.prints("up", times=8)
     asking = alpha.start(rankwire, "status", "--stacks", "--json")
@@ -165,7 +164,7 @@ def test_a_process_on_which_proc_hangs_costs_its_own_state(run, host, report, ra
 
 def start_hanging_census(run, host, rankwire, flags=""):
     env = spy(host, "touch asked; sleep 600")
-    launcher = run(host, flags, *python_without_py_spy(host), env=env).prints("up")
+    launcher = run(host, flags, *pythons(host), env=env).prints("up")
     asking = host.start(rankwire, "status", "--stacks", "--json")
     eventually((host.folder / "asked").exists, "py-spy")
     return launcher, asking
