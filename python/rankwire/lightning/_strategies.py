@@ -58,7 +58,8 @@ class Collectives(Stock):
             "LOCAL_RANK": self.local_rank,
             "LOCAL_WORLD_SIZE": self.num_processes,
         }
-        env = {name: value for name, value in os.environ.items() if name.startswith("CCL_")}
+        heeded = "CCL_", "RANKWIRE_NO_TUNING", "RANKWIRE_UNTUNED"
+        env = {name: value for name, value in os.environ.items() if name.startswith(heeded)}
         env |= {name: str(number) for name, number in numbers.items()}
         me = place_self({"accelerator": "cpu", "backend": "xccl"}, env)
         os.environ.update({name: v for name, v in me.env.items() if name.startswith("CCL_")})

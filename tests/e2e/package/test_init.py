@@ -69,6 +69,36 @@ print(json.dumps({"planned": me.cpus, "found": found}))
     assert [rank["found"] for rank in ranks] == [[rank["planned"]] * 2 for rank in ranks]
 
 
+@pytest.mark.parametrize("how", ["option", "variable", "launcher"])
+def test_no_tuning_sets_no_variable_of_a_library_and_binds_nothing(
+    script, installed, machines, how
+):
+    program = f"""
+cpus = os.sched_getaffinity(0)
+no_tuning = {how == "option"} or None
+me = rankwire.init(process_group=False, bind="cores", threads=3, no_tuning=no_tuning)
+assert os.sched_getaffinity(0) == cpus and me.device == "xpu:0"
+print(json.dumps({{"set": list(os.environ)}}))
+"""
+    launcher = [installed.command, "run", "--no-tuning", "--no-python"] * (how == "launcher")
+    env = {"RANKWIRE_NO_TUNING": "1"} if how == "variable" else {}
+    (rank,) = records(script(program, *launcher, RANKWIRE_SYSROOT=machines["intel"], **env))
+    tuning = "CCL_", "NCCL_", "GLOO_", "UCX_", "FI_", "NVSHMEM_", "OMP_", "ZE_"
+    assert [name for name in rank["set"] if name.startswith(tuning)] == []
+
+
+def test_as_many_variables_as_kubernetes_gives(script):
+    """Comparing each name with every other takes several times the limit; hashing, a tenth."""
+    program = """
+import resource
+many = {b"SERVICE_%d_PORT" % n: b"80" for n in range(80_000)}
+os.environb._data.update(many)  # setenv itself would take quadratic time.
+resource.setrlimit(resource.RLIMIT_CPU, (5, 5))
+rankwire.init(process_group=False)
+"""
+    script(program).exits(0)
+
+
 def test_a_wait_has_a_notice_and_can_be_interrupted(script):
     program = """
 import signal

@@ -40,7 +40,7 @@ def test_command_and_package_find_their_helper(installed, host, machines, tmp_pa
 
 
 @pytest.mark.parametrize("scheme", ["--user", "--target"])
-def test_other_places_that_need_no_root(wheel, tmp_path, scheme):
+def test_other_places_that_need_no_root(wheel, host, tmp_path, scheme):
     env = os.environ | {"PYTHONUSERBASE": str(tmp_path), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
     python = os.path.realpath(sys.executable)
     where = ["--user"] if scheme == "--user" else ["--target", tmp_path]
@@ -49,6 +49,16 @@ def test_other_places_that_need_no_root(wheel, tmp_path, scheme):
     program = "import rankwire; print('rankwire', rankwire.__version__)"
     version = output(python, "-c", program, cwd=tmp_path, env=env)
     assert output(tmp_path / "bin/rankwire", "--version") == version
+
+    (tmp_path / "bin/python3").symlink_to("/bin/false")  # Only pip's own would be taken.
+    output(*host.command(tmp_path / "bin/rankwire", "run", "-m", "site"), env=env)
+
+
+def test_ranks_get_the_python_that_pip_installed_the_command_into(installed, host):
+    (host.folder / "rankwire").symlink_to(installed.command)
+    (host.folder / "where.py").write_text("import sys; print(sys.prefix)")
+    launcher = host.start("./rankwire", "run", "where.py", env={"PATH": "/usr/bin:/bin"})
+    assert launcher.exits(0).stdout == f"{installed.folder}\n"
 
 
 def test_from_a_git_url(install, dist, host):

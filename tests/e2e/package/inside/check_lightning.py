@@ -101,6 +101,14 @@ def test_ddp(xccl, copy, monkeypatch):
     torch.xpu.stream.assert_called_once_with(torch.xpu.Stream.return_value)
 
 
+@pytest.mark.parametrize("variable", ["RANKWIRE_NO_TUNING", "RANKWIRE_UNTUNED"])
+def test_no_tuning_tells_oneccl_nothing(xccl, copy, variable):
+    os.environ[variable] = "1"
+    copy.make(accelerator="xpu", devices=[4], strategy="ddp").strategy.setup_environment()
+    assert xccl["backend"] == "cpu:gloo,xpu:xccl"
+    assert [name for name in os.environ if name.startswith("CCL_")] == []
+
+
 def test_fsdp(xccl, copy, monkeypatch):
     from torch.distributed import device_mesh, fsdp
 
