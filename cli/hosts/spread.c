@@ -17,7 +17,6 @@
 #define STOP_PATIENCE (5 * RW_SECOND)
 #define QUIET_WHILE_CONNECTING (3 * RW_SECOND)
 #define RETRY_PAUSE RW_SECOND
-#define SIGNAL_DUPLICATE_WINDOW RW_SECOND
 /* After an interrupt, a console that takes nothing for so long is not waited for. */
 #define CONSOLE_PATIENCE (2 * RW_SECOND)
 

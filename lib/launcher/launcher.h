@@ -53,8 +53,8 @@ enum rw_ownership rw_slurm_ownership(const struct rw_env *env);
 bool rw_slurm_serves_pmix(const struct rw_env *env);
 bool rw_slurm_imitates_pals(const struct rw_env *env);
 
-/* Whether this process was started from the interactive shell of a step, and so is not one of the
- * step's tasks. Looks at the task's process, where there is a terminal in the job. */
+/* Whether this process was started from a step's interactive shell or a batch script, and so is not
+ * one of the step's tasks. Looks at the task's process. */
 bool rw_slurm_is_shell(const struct rw_env *env);
 
 /* Unsets what makes that shell look like a task. */

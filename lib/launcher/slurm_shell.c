@@ -1,6 +1,7 @@
 /*
  * `srun -n 8 --pty bash` starts eight shells, but only the first has the terminal, and the others
  * end at once. A command typed there has all the variables of task 0 of 8, and no other tasks.
+ * So has a batch script that was submitted from within a step.
  */
 #include <fcntl.h>
 #include <limits.h>
@@ -75,22 +76,32 @@ static bool has_terminal(void)
     return terminal >= 0 && close(terminal) == 0;
 }
 
+/* Its parent has the title "slurmstepd: [JOB.batch]". */
+static bool is_batch_script(pid_t task)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer title = {0};
+    return read_proc((pid_t)status_field(task, "\nPPid:", 10), "cmdline", &title) &&
+           strstr(rw_buffer_text(&title), ".batch]");
+}
+
 /* The variables do not settle it: srun --pty may run a program on every task, and any step that is
  * started from the shell inherits SLURM_PTY_PORT. */
 bool rw_slurm_is_shell(const struct rw_env *env)
 {
+    if (!rw_env_nonempty(env, "SLURM_STEP_NUM_TASKS") || !holds(env, "SLURM_PROCID", "0"))
+        return false;
     if (holds(env, "SLURM_STEP_ID", INTERACTIVE_STEP))
         return true;
-    if (!rw_env_nonempty(env, "SLURM_PTY_PORT") || !holds(env, "SLURM_PROCID", "0"))
-        return false;
+    bool has_pty = rw_env_nonempty(env, "SLURM_PTY_PORT");
     const char *text = rw_env_get(env, "SLURM_TASK_PID");
-    int64_t task;
-    if (!text || !rw_parse_integer(text, 1, INT_MAX, &task))
-        return true;
-    if (is_part_of((pid_t)task, (pid_t)task))
-        return was_typed((pid_t)task);
+    int64_t number;
+    if (!text || !rw_parse_integer(text, 1, INT_MAX, &number))
+        return has_pty;
+    pid_t task = (pid_t)number;
+    if (is_part_of(task, task))
+        return is_batch_script(task) || (has_pty && was_typed(task));
     /* A container with its own process ids hides the task. */
-    return !is_part_of(1, (pid_t)task) || has_terminal();
+    return has_pty && (!is_part_of(1, task) || has_terminal());
 }
 
 void rw_slurm_forget_step(struct rw_env *env)

@@ -3,6 +3,7 @@
 import subprocess
 
 import pytest
+from lab import eventually
 
 from .common import lines, show
 
@@ -44,6 +45,16 @@ def test_the_shell_is_no_task_but_a_step_from_it_has_tasks(slurm, rankwire, shel
 def test_a_program_that_is_given_a_terminal_is_still_a_task(slurm, rankwire):
     command = f"srun -N2 --pty {rankwire} exec --join-timeout 20 {NUMBERS}"
     assert in_terminal(slurm, command) == ["0/2"]
+
+
+def test_a_batch_script_that_a_task_submitted_is_no_task(slurm, rankwire):
+    """It inherits the variables of that task's step."""
+    script = f"{rankwire} run --no-python printenv WORLD_SIZE; {rankwire} exec printenv WORLD_SIZE"
+    (slurm.folder / "job.sh").write_text(f"#!/bin/sh\n{script}; touch over")
+    submit = "[ $SLURM_PROCID = 0 ] || sbatch -n1 -o out -e err job.sh"
+    slurm.start("srun", "-n2", "sh", "-c", submit).exits(0)
+    eventually((slurm.folder / "over").exists, "the script's end", 20)
+    assert (slurm.folder / "out").read_text() == "1\n1\n", (slurm.folder / "err").read_text()
 
 
 def test_crays_plugin_does_not_hide_the_step(slurm, rankwire):
