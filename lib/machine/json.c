@@ -241,8 +241,10 @@ bool rw_read_json(rw_machine *machine, const char *text, rw_error *error)
         return rw_fail(error, "line %d: malformed or cut JSON: %s", failure.line, failure.text);
     const json_t *root = find_topology(document);
     json_int_t schema = json_integer_value(json_object_get(root, "schema"));
-    if (schema < 1 || !json_object_get(root, "devices"))
+    if (!json_object_get(root, "schema") || !json_object_get(root, "devices"))
         return rw_fail(error, "this JSON is not from 'rankwire topo --json' or 'doctor --report'");
+    if (schema < 1)
+        return rw_fail(error, "\"schema\" must be a whole number, such as %d", SCHEMA);
     if (schema > SCHEMA)
         return rw_fail(error, "it has schema %lld and this release reads %d; upgrade rankwire",
                        schema, SCHEMA);

@@ -194,6 +194,11 @@ def test_a_dump_of_several_hosts_gives_the_first(bare):
     assert "host_hash 0xfedcba9876543210" in bare.warnings("--topology -", stdin=dump)
 
 
+def test_hwlocs_socket_numbers_are_kept(bare):
+    xml = hwloc("", 3, []).replace('"NUMANode" os_index="3"', '"Package" os_index="8442"')
+    assert "Socket 8442" in bare.text("topo --topology -", stdin=xml)
+
+
 @pytest.mark.parametrize("source", ["nvidia", "amd", "intel", MATRIX, NCCL], ids=range(5))
 def test_a_report_stands_in_for_its_machine(hosts, bare, source):
     host, given = hosts.get(source, bare), {"RANKWIRE_TOPOLOGY": "-", "stdin": source}
@@ -220,6 +225,7 @@ def test_a_report_stands_in_for_its_machine(hosts, bare, source):
         (hwloc("", 3, [("zz", H100, "")]), "must be a PCI address"),
         ('<?xml version="1.0"?><html/>', "<html>"),
         ('{"schema": 2, "devices": []}', "upgrade rankwire"),
+        ('{"schema": "1", "devices": []}', '"schema" must be a whole number'),
         ('{"schema": 1, "ranks": []}', "not from 'rankwire topo --json'"),
         ('{"schema": 1, "devices": [{"vendor": "amd", "bridge": 0}]}', "devices[0]: it is below"),
     ],
