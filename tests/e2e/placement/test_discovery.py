@@ -8,6 +8,8 @@ import subprocess
 
 import pytest
 
+from . import trees
+
 UNSET_UUID = "GPU-????????-????-????-????-????????????"
 
 
@@ -116,6 +118,21 @@ def test_a_partition_has_one_number_in_every_cgroup(bare, held):
     bare.tree.amd("0000:30:00.0", 0)
     bare.tree.write("sys/bus/pci/devices/0000:30:00.0/current_compute_partition", "SPX")
     assert bare.column("partition") == [*held, None]
+
+
+@pytest.mark.parametrize(("held", "status"), [((0, 1), 0), ((5, 2), 0), ((3, 3), 125)])
+def test_ranks_whose_cgroups_hold_one_partition_each(host, rankwire, tmp_path, held, status):
+    ranks = []
+    for rank, partition in enumerate(held):
+        tree = trees.Tree(tmp_path / f"cgroup{rank}")
+        tree.amd("0000:20:00.0", 0, partitions=8, hidden=set(range(8)) - {partition})
+        env = {"RANK": str(rank), "WORLD_SIZE": "2", "LOCAL_RANK": "0"}
+        env |= {"MASTER_ADDR": "localhost", "MASTER_PORT": "29500"}
+        env |= {"RANKWIRE_SYSROOT": str(tree.root), "RANKWIRE_BIND": "none"}
+        ranks.append(host.start(rankwire, "exec", "printenv", "RANKWIRE_DEVICE", env=env))
+    for rank in ranks:
+        said = ["would share one device, 0000:20:00.0 partition 3"] if status else []
+        assert rank.exits(status, *said).stdout == ("" if status else "cuda:0\n")
 
 
 def test_partitions_at_one_location_are_counted(bare):
