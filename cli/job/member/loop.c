@@ -15,7 +15,7 @@
 #define FLUSH_PATIENCE (5 * RW_SECOND)
 
 /* With fewer, a launcher could not even meet the others to say so. */
-#define FEWEST_DESCRIPTORS 32
+#define FEWEST_DESCRIPTORS 24
 
 static rw_time signalled_at;
 

@@ -123,10 +123,9 @@ def test_logs_that_cannot_be_made_for_a_restart_give_way_to_the_console(run, hos
     assert launcher.exits(0, "No space left on device").stdout == "attempt 1\n"
 
 
-@pytest.mark.parametrize("streams", ["", "--tee 3"])
-def test_few_open_files_will_do(launch, host, streams):
-    wrapper = "sh", "-c", 'ulimit -n 64; exec "$@"', "sh"
-    flags = f"--nproc-per-node 8 --log-dir logs {streams}"
-    launcher = launch(host, flags, *shell("echo ran"), wrapper=wrapper).exits(0)
-    assert launcher.stdout.count("ran\n") == 8
+@pytest.mark.parametrize(("files", "ranks", "streams"), [(64, 8, ""), (64, 8, "-t 3"), (31, 1, "")])
+def test_few_open_files_will_do(launch, host, files, ranks, streams):
+    flags = f"--nproc-per-node {ranks} --log-dir logs {streams}"
+    launcher = launch(host, flags, *shell("echo ran"), wrapper=["prlimit", f"--nofile={files}"])
+    assert launcher.exits(0).stdout.count("ran\n") == ranks
     assert "cannot" not in launcher.stderr
