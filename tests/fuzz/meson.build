@@ -2,7 +2,9 @@
 fuzz_helpers = static_library('fuzz-helpers', 'fuzz.c', 'puppet.c', dependencies: cli_dep)
 replay = is_fuzzing ? [] : static_library('fuzz-replay', 'replay.c', dependencies: cli_dep)
 
-targets = ['documents', 'hosts', 'job', 'join', 'masks', 'proof', 'settings', 'store', 'topology']
+targets = [
+  'documents', 'hosts', 'job', 'join', 'logs', 'masks', 'proof', 'settings', 'store', 'topology',
+]
 foreach name : targets
   program = executable(
     'fuzz_' + name, 'fuzz_' + name + '.c',

@@ -52,7 +52,8 @@ def test_a_job_finishes_while_its_reader_stalls_and_no_line_is_lost(launch, host
     flags = "--nproc-per-node 2 --log-dir logs --tee 1"
     launcher = launch(host, flags, *shell(f"seq {LINES}; touch done$RANK"), stdout=subprocess.PIPE)
     appear(host, "done?", 2)
-    assert launcher.popen.communicate()[0].count(b"\n") == 2 * LINES
+    shown = launcher.popen.communicate()[0].count(b"\n")
+    assert shown == 2 * LINES if launch.is_ours else shown >= 2 * LINES  # torchrun tears some.
     launcher.exits(0)
 
 
