@@ -64,11 +64,11 @@ int command_topo(char **words, const struct rw_env *env)
         return report_failure(&error, EXIT_REFUSED);
     if (options.json.text) {
         print_json(placement.machine, plan);
-        return report_finish();
+        return 0;
     }
     say_warnings(plan ? &plan->warnings : &placement.machine->warnings);
     struct part *tree = tree_build(placement.machine, plan);
     (options.svg.text ? tree_print_svg : tree_print_text)(tree);
     tree_free(tree);
-    return report_finish();
+    return 0;
 }

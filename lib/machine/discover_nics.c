@@ -22,8 +22,11 @@ static bool consider_port(const struct rw_discovery *discovery, struct rw_nic *n
     bool active = rw_starts_with(rw_sysfs_read(discovery, &text, "%s/state", folder), "4:");
     long gigabits = strtol(rw_sysfs_read(discovery, &text, "%s/rate", folder), NULL, 10);
     int speed = gigabits > 0 && gigabits < 1000000 ? (int)gigabits * 1000 : RW_UNKNOWN;
-    if (!rw_parse_integer(port, 1, UINT8_MAX, &number) ||
-        (active ? speed : RW_UNKNOWN) < nic->speed)
+    if (!rw_parse_integer(port, 1, UINT8_MAX, &number))
+        return active;
+    if (active)
+        rw_nic_add_live_port(nic, (int)number);
+    if ((active ? speed : RW_UNKNOWN) < nic->speed)
         return active;
     if (nic->fabric <= RW_ROCE)
         nic->fabric = ethernet ? RW_ROCE : RW_INFINIBAND;

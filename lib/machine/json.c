@@ -61,6 +61,7 @@ static const struct rw_field nic_fields[] = {
     RW_FIELD(FLAG, "named", struct rw_nic, named),
     RW_CHOICE_FIELD("fabric", struct rw_nic, fabric, rw_fabric_names),
     RW_NUMBER_FIELD("port", struct rw_nic, port, UINT8_MAX),
+    RW_NUMBER_FIELD("live_ports", struct rw_nic, live_ports, INT_MAX),
     RW_NUMBER_FIELD("speed_mbps", struct rw_nic, speed, INT_MAX),
     RW_TEXT_FIELD("problem", struct rw_nic, problem),
     {0},
@@ -161,6 +162,7 @@ static bool read_nic(rw_machine *machine, const json_t *object, int level, rw_er
     (void)level;
     if (!nic || !rw_fields_read(nic_fields, object, nic, error))
         return false;
+    nic->live_ports = RW_MAX(nic->live_ports, 0);
     /* Earlier releases took the number in NCCL's dump for the verbs port. */
     nic->port = strcmp(machine->source, "nccl") == 0 ? RW_UNKNOWN : RW_MAX(nic->port, 1);
     return (*nic->name || rw_fail(error, "it has no \"name\"")) &&

@@ -76,6 +76,11 @@ struct rw_nic *rw_machine_add_nic(rw_machine *machine, const char *name, enum rw
     return nic;
 }
 
+void rw_nic_add_live_port(struct rw_nic *nic, int port)
+{
+    nic->live_ports |= port < 31 ? 1 << port : 0;
+}
+
 /* A name starts with its driver's, or with the protocol where udev has renamed it. */
 enum rw_fabric rw_fabric_named(const char *name, enum rw_fabric otherwise)
 {

@@ -87,6 +87,7 @@ struct rw_nic {
     bool named;        /* whether `name` is the kernel's, and not an address or a column's label */
     int fabric;        /* enum rw_fabric */
     int port;          /* the live one, or RW_UNKNOWN */
+    int live_ports;    /* a bit for each active port below 31; 0 where the source does not say */
     int speed;         /* in Mb/s, or RW_UNKNOWN */
     char problem[160]; /* why it carries no traffic */
 };
@@ -116,6 +117,8 @@ struct rw_device *rw_machine_add_device(rw_machine *machine, enum rw_vendor vend
                                         const struct rw_site *site, rw_error *error);
 struct rw_nic *rw_machine_add_nic(rw_machine *machine, const char *name, enum rw_fabric fabric,
                                   const struct rw_site *site, rw_error *error);
+
+void rw_nic_add_live_port(struct rw_nic *nic, int port);
 
 /* The fabric that a NIC's name proves, for files that tell no more; else `otherwise`. */
 enum rw_fabric rw_fabric_named(const char *name, enum rw_fabric otherwise);

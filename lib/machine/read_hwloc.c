@@ -119,21 +119,24 @@ static enum osdev_kind kind_of(const struct reader *reader, const struct rw_xml 
     return type & 32 ? VERBS : type & 16 ? NETWORK : OTHER; /* version 3 made it a set of bits */
 }
 
+/* hwloc has no speeds, so the first active port is the one to use. */
 static void read_ports(const struct rw_xml *osdev, struct rw_nic *nic)
 {
-    for (int port = 1;; port++) {
+    int port = 1, active = 0;
+    for (; port <= UINT8_MAX; port++) {
         char name[32];
         snprintf(name, sizeof name, "Port%dState", port);
         const char *state = info(osdev, name);
-        if (strcmp(state, "4") == 0) { /* IBV_PORT_ACTIVE */
+        if (!*state)
+            break;
+        if (strcmp(state, "4") != 0) /* IBV_PORT_ACTIVE */
+            continue;
+        if (active++ == 0)
             nic->port = port;
-            return;
-        }
-        if (!*state || port == UINT8_MAX) {
-            rw_copy_text(nic->problem, sizeof nic->problem, port > 1 ? "no port is active" : "");
-            return;
-        }
+        rw_nic_add_live_port(nic, port);
     }
+    if (port > 1 && active == 0)
+        rw_copy_text(nic->problem, sizeof nic->problem, "no port is active");
 }
 
 static bool read_nic(const struct reader *reader, const struct rw_xml *function,

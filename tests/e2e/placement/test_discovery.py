@@ -272,6 +272,12 @@ def test_fabric_nics(bare):
     ]
 
 
+def test_every_live_port_is_known(bare):
+    bare.tree.nic("mlx4_0", "0000:10:00.0", 0, ports=((4, 40), (1, 100), (4, 56)))
+    [nic] = bare.json("topo --topology -", stdin=bare.text("topo --json"))["nics"]
+    assert (nic["port"], nic["live_ports"]) == (3, 0b1010)
+
+
 def test_iwarp_is_not_taken_for_roce(bare):
     bare.tree.nic("irdma0", "0000:10:00.0", 0, kind="iWARP")
     bare.tree.nic("irdma1", "0000:11:00.0", 0, kind="Ethernet")

@@ -89,7 +89,8 @@ def test_each_version_of_hwloc(bare, version, verbs):
     ]
     xml = hwloc(version, verbs, [("10", H100, ""), *others])
     assert summary(bare, xml) == [(3, "1-3,64", ["mlx5_0"], "PHB")]
-    assert bare.column("env", "--topology -", stdin=xml)[0]["NVSHMEM_HCA_LIST"] == "mlx5_0:2"
+    [nic] = bare.json("topo --topology -", stdin=xml)["nics"]
+    assert (nic["port"], nic["live_ports"]) == (2, 0b100)
 
 
 @pytest.mark.parametrize(
