@@ -115,6 +115,14 @@ static void object_to_node_rank(const struct roster *roster, const struct applic
     rw_buffer_printf(why, "Give each host a --node-rank of its own, from 0 to %d.", last);
 }
 
+/* Under c10d, torchrun does not compare them either. The first host's holds. */
+static bool sizes_fit(const struct application *ours, const struct application *theirs)
+{
+    return ours->is_static
+               ? ours->max_hosts == theirs->max_hosts
+               : ours->min_hosts <= theirs->max_hosts && theirs->min_hosts <= ours->max_hosts;
+}
+
 bool roster_objects(const struct roster *roster, const struct application *application,
                     struct rw_buffer *why)
 {
@@ -127,7 +135,7 @@ bool roster_objects(const struct roster *roster, const struct application *appli
                          "Give every host the same.",
                          (ours->is_static ? ours : theirs)->host,
                          (ours->is_static ? theirs : ours)->host);
-    } else if (ours->min_hosts != theirs->min_hosts || ours->max_hosts != theirs->max_hosts) {
+    } else if (!sizes_fit(ours, theirs)) {
         rw_buffer_printf(why, "the hosts disagree on the size of the job: ");
         describe_size(ours, why);
         rw_buffer_printf(why, ", and ");

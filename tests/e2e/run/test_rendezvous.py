@@ -281,6 +281,10 @@ class TestC10d:
         launchers = [run(host, f"--nnodes 2 {C10D} --node-rank 0", *ENV) for host in lab.cluster(2)]
         all_exit(launchers, 0, "--node-rank 0 is taken")
 
+    def test_ranges_of_hosts_need_only_overlap(self, run, lab):
+        hosts = zip(lab.cluster(2), ["2", "1:4"], strict=True)
+        all_exit([run(h, f"--nnodes {n} {C10D}", *ENV) for h, n in hosts], 0, "2 ranks on 2 hosts")
+
     def test_the_last_call_ends_the_wait_for_more(self, run, lab):
         flags = f"--nnodes 2:4 {C10D} --rdzv-conf last_call_timeout=0.2"
         all_exit([run(host, flags, *ENV) for host in lab.cluster(2)], 0, "2 ranks on 2 hosts")
@@ -335,7 +339,7 @@ class TestC10d:
         flags = f"--nnodes 1:2 {C10D} --rdzv-conf last_call_timeout=0"
         work = shell("echo up with $WORLD_SIZE; sleep 600")
         first = run(alpha, flags, *work).prints("up with 1")
-        all_refuse([run(bravo, flags + " --nnodes 1:3", *work)], "disagree on the size")
+        all_refuse([run(bravo, flags + " --nnodes 3", *work)], "disagree on the size")
         bravo.firewall("tcp flags == syn reject with tcp reset")
         all_refuse([run(bravo, flags, *work)], "alpha cannot reach bravo")
         first.prints("up with 1", times=2)
