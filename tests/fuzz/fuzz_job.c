@@ -69,15 +69,44 @@ static void say_to_coordinator(struct stage *stage, struct launcher *launcher,
     free(copy);
 }
 
+/* Some belong to other jobs, or may. */
+static void disguise(struct dice *dice, struct message *message)
+{
+    struct application *application = &message->application;
+    switch (roll(dice, 12)) {
+    case 1:
+        application->script = "other.py";
+        break;
+    case 2:
+        application->found_port_taken = true;
+        break;
+    case 3:
+        application->run_id = "other";
+        break;
+    case 4:
+        application->run_id = "other";
+        message->kind = MESSAGE_OFFER;
+        message->number = 40000;
+        break;
+    case 5:
+        application->node_rank = 1;
+        break;
+    default:
+        break;
+    }
+}
+
 static void join(struct stage *stage, struct launcher *launcher)
 {
-    struct application application = stage->charter;
+    struct message message = {MESSAGE_JOIN, .application = stage->charter};
     if (launcher->host)
         return;
-    application.id += (uint64_t)launcher->puppet.number;
-    application.node_rank = application.is_static ? launcher->puppet.number : -1;
+    message.application.id += (uint64_t)launcher->puppet.number;
+    message.application.node_rank = stage->charter.is_static ? launcher->puppet.number : -1;
+    if (launcher != stage->launchers)
+        disguise(&stage->dice, &message);
     launcher->host = coordinator_greet(launcher, RW_LOOPBACK, RW_LOOPBACK);
-    say_to_coordinator(stage, launcher, (struct message){MESSAGE_JOIN, .application = application});
+    say_to_coordinator(stage, launcher, message);
 }
 
 static void leave(struct stage *stage, struct launcher *launcher)
@@ -103,6 +132,8 @@ static void say_anything(struct stage *stage, struct launcher *launcher)
         message.question.asker = message.number;
     else if (message.kind == MESSAGE_PROOF)
         message.proof = (struct rw_span){"", 0};
+    else if (message.kind == MESSAGE_OFFER)
+        message.application = stage->charter;
     /* Our own launcher says nothing that is malformed. */
     if (launcher != stage->launchers ||
         (message.kind != MESSAGE_PROOF && message.kind != MESSAGE_JOIN))
@@ -149,13 +180,15 @@ static void configure(struct stage *stage)
     struct rendezvous_config *config = &stage->config;
     *config = (struct rendezvous_config){
         .shares_store = true, .last_call = RW_SECOND, .silence = {RW_SECOND, 3 * RW_SECOND}};
+    if (roll(&stage->dice, 2))
+        config->silence.timeout = RW_NEVER;
     config->is_static = roll(&stage->dice, 2) == 0;
     config->min_hosts = 1 + roll_from(&stage->dice, 1, 3);
     config->max_hosts = config->min_hosts + (config->is_static ? 0 : roll(&stage->dice, 2));
     config->max_restarts = roll(&stage->dice, 3);
     stage->charter = (struct application){.id = 1,
                                           .host = "alpha",
-                                          .run_id = "job",
+                                          .run_id = "none",
                                           .role = "default",
                                           .script = "train.py",
                                           .is_static = config->is_static,

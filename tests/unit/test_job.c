@@ -2,12 +2,14 @@
 #include "unit.h"
 
 #include <stdlib.h>
+#include <sys/socket.h>
 
 #include "base/ranges.h"
 #include "job/config.h"
 #include "job/coordinator.h"
 #include "job/stream.h"
 #include "job/verdict.h"
+#include "store/link.h"
 
 static bool configure(struct job_config *config, const char *const *words)
 {
@@ -87,6 +89,45 @@ TEST(silence_is_counted_in_beats)
     assert_int_equal(beats * PULSE_INTERVAL, limits.timeout);
     pulse.heard = true;
     assert_int_equal(pulse_beat(&pulse, &limits), PULSE_BACK);
+}
+
+TEST(a_day_of_silence_ends_nothing_and_draws_few_pulses)
+{
+    struct job_config config = {0};
+    assert_true(configure(&config, (const char *[]){"--nnodes=2", "x", NULL}));
+    struct pulse pulse = {0};
+    int sent = 0;
+    while (pulse.silence < RW_SECOND * 24 * 3600) {
+        sent += pulse_is_due(&pulse);
+        assert_int_not_equal(pulse_beat(&pulse, &config.rendezvous.silence), PULSE_LOST);
+    }
+    assert_in_range(sent, 1000, 3000);
+}
+
+TEST(a_link_keeps_what_a_frozen_end_does_not_read)
+{
+    enum { COUNT = 100 };
+    static const char filler[16 << 10];
+    int ends[2];
+    struct rw_link near, far;
+    assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+    rw_link_open(&near, ends[0]);
+    rw_link_open(&far, ends[1]);
+    for (int i = 0; i < COUNT; i++)
+        rw_link_send(&near, (struct rw_span){filler, sizeof filler});
+    assert_true(near.unsent.length > 0);
+
+    int received = 0;
+    struct rw_span message;
+    for (int turn = 0; turn < COUNT; turn++) {
+        assert_false(rw_link_receive(&near, &message));
+        while (rw_link_receive(&far, &message))
+            received += message.length == sizeof filler;
+    }
+    assert_int_equal(received, COUNT);
+    assert_false(near.broken || far.broken);
+    rw_link_close(&near);
+    rw_link_close(&far);
 }
 
 TEST(a_lost_host_is_blamed_before_the_ranks_that_missed_it)
@@ -196,6 +237,8 @@ int main(void)
         cmocka_unit_test(a_doubled_comma_in_a_filter_is_a_comma),
         cmocka_unit_test(long_lists_of_ranks_are_cut_short),
         cmocka_unit_test(silence_is_counted_in_beats),
+        cmocka_unit_test(a_day_of_silence_ends_nothing_and_draws_few_pulses),
+        cmocka_unit_test(a_link_keeps_what_a_frozen_end_does_not_read),
         cmocka_unit_test(a_lost_host_is_blamed_before_the_ranks_that_missed_it),
         cmocka_unit_test(no_part_of_a_message_passes_for_the_whole),
         cmocka_unit_test(a_host_hears_of_a_few_that_were_lost_together_and_the_count_of_the_rest),

@@ -133,12 +133,13 @@ def test_a_store_out_of_descriptors_says_so_and_still_gives_a_verdict(host, run)
     launcher.exits(3, "ulimit -Hn", "| farewell")
 
 
-def test_too_few_descriptors_for_the_job_is_refused_before_it_starts(lab, run):
+def test_too_few_descriptors_for_the_job_is_a_warning(lab, run):
     alpha, bravo = lab.cluster(2)
     flags = "--nnodes 2 --master-addr 10.20.0.1 --node-rank"
     first = run(alpha, f"{flags} 0", *shell("echo"), **with_descriptors(128))
     second = run(bravo, f"{flags} 1 --nproc-per-node 200", *shell("echo"))
-    all_exit([first, second], REFUSED, "on alpha, the store of 201 ranks", "only 128", "ulimit -Hn")
+    all_exit([first, second], 0)
+    first.exits(0, "warning: the store of 201 ranks", "only 128", "ulimit -Hn")
 
 
 @pytest.mark.parametrize("command", ["run --standalone --nproc-per-node=4 --no-python", "exec"])

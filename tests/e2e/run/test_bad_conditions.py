@@ -7,7 +7,7 @@ import time
 import pytest
 from lab import Nic, eventually
 
-from .common import WORKERS, all_exit, all_refuse, shell, variables
+from .common import WORKERS, all_exit, all_refuse, shell, until, variables
 
 ENV = ("--no-python", "env")
 
@@ -89,6 +89,19 @@ def test_a_link_that_is_down_during_the_meeting(run, lab):
     with cut_off(alpha):
         launchers.append(run(charlie, f"{flags} --node-rank 2", *ENV).prints("waiting for"))
         launchers[0].prints("bravo has been silent")
+    all_exit(launchers, 0)
+
+
+def test_an_outage_past_the_kernels_own_patience_ends_nothing(job, lab):
+    hosts = lab.cluster(2)
+    for host in hosts:  # TCP gives up after a second and a half, instead of 15 minutes.
+        host.configure("sh", "-c", "echo 2 >/proc/sys/net/ipv4/tcp_retries2")
+    launchers = job(hosts, "--silence-notice 4", *shell(f"echo up; {until('../end')}"))
+    launchers[1].prints("up")
+    with cut_off(hosts[1], keep_carrier=True):
+        for launcher in launchers:
+            launcher.prints("has been silent")
+    (lab.folder / "end").touch()
     all_exit(launchers, 0)
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 from lab import eventually
 
-from .common import REFUSED, all_exit, all_refuse, shell, until, variables
+from .common import CALLER, REFUSED, all_exit, all_refuse, shell, until, variables
 
 ENV = ("--no-python", "env")
 STATIC = "--nnodes 2 --master-addr 10.20.0.1"
@@ -87,7 +87,10 @@ class TestOneEndpoint:
     @pytest.fixture
     def start(self, run, lab):
         def start(host, name):
-            work = shell(f"echo $TORCHELASTIC_RUN_ID $MASTER_PORT; {until(lab.folder / name)}")
+            ask = f"{sys.executable} {CALLER} ask $MASTER_ADDR $MASTER_PORT"
+            work = shell(
+                f"echo $TORCHELASTIC_RUN_ID $MASTER_PORT; {until(lab.folder / name)}; {ask}"
+            )
             return run(host, f"{C10D} --rdzv-id {name}", *work)
 
         return start
@@ -95,8 +98,8 @@ class TestOneEndpoint:
     def finish(self, lab, name, launchers):
         """Returns the port of the job's store."""
         (lab.folder / name).touch()
-        ((heard, port),) = {tuple(one.exits(0).stdout.split()) for one in launchers}
-        assert heard == name
+        ((heard, port, store),) = {tuple(one.exits(0).stdout.split()) for one in launchers}
+        assert (heard, store) == (name, "served")
         return port
 
     @pytest.mark.parametrize("where", [(0, 0), (1, 0), (1, 2)])
