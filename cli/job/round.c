@@ -33,9 +33,9 @@ static bool serve_store(struct round *round, rw_error *error)
     const struct rendezvous_config *config = &round->job->config.rendezvous;
     const char *advertised = config->max_hosts > 1 ? config->local_address : NULL;
     struct rw_resolved resolved = {0};
-    if (advertised)
-        rw_resolve(advertised, rw_now() + LOCAL_ADDRESS_PATIENCE, &resolved);
-    if (advertised && resolved.count == 0)
+    if (advertised && !rw_resolve(advertised, rw_now() + LOCAL_ADDRESS_PATIENCE, &resolved))
+        say("warning: --local-addr %s is slow to resolve; using the proven address", advertised);
+    else if (advertised && resolved.count == 0)
         return rw_fail(error, "--local-addr %s does not resolve; leave it out", advertised);
     /* If the name is loopback here, the proven address is what the user meant by it. */
     if (rw_is_loopback(&resolved.addresses[0]))

@@ -9,6 +9,7 @@ unit_tests = [
   'launchers',
   'place',
   'readers',
+  'status',
 ]
 
 helpers = {'choose': ['world.c']}
