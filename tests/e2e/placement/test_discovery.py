@@ -155,6 +155,8 @@ def test_amds_integrated_gpu_keeps_its_ordinal_and_gets_a_warning(bare, apu):
         assert "ROCR_VISIBLE_DEVICES=0,2" in warning
     assert not bare.warnings("--nproc-per-node 1")
     assert not bare.warnings(ROCR_VISIBLE_DEVICES="0,2")
+    said = [bare.run("whoami", RANK=n, LOCAL_RANK=n, WORLD_SIZE=3).stderr for n in range(3)]
+    assert [b"integrated GPU" in words for words in said] == [False, True, False]
 
 
 def test_amds_integrated_gpu_is_used_where_there_is_no_card(bare):
