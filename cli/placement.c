@@ -57,7 +57,8 @@ bool placement_read(struct placement *placement, const struct placement_options 
     }
     placement->interface = request->interface;
     placement->no_preflight = request->no_preflight;
-    return true;
+    return request->no_tuning || !*request->rdma.problem.text ||
+           rw_fail(error, "%s", request->rdma.problem.text);
 }
 
 bool placement_take_torchrun_flags(struct placement *placement,
@@ -72,6 +73,7 @@ bool placement_take_torchrun_flags(struct placement *placement,
     if (mode != RW_UNKNOWN)
         placement->request->bind = (int)ours[mode];
     placement->request->mask |= virtual_local_rank;
+    placement->request->virtual_local_rank = virtual_local_rank;
     return true;
 }
 

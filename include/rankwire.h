@@ -44,7 +44,8 @@ typedef struct rw_rank rw_rank;
  * variables. Masks and the launcher are later read from that copy. */
 RW_API rw_request *rw_request_new(char *const *environment, rw_error *error);
 
-/* Sets an option, named as on the command line without the dashes: "tp", "2". */
+/* Sets an option, named as on the command line without the dashes: "tp", "2". A switch, such as
+ * "no-tuning", takes "1" or "0". */
 RW_API bool rw_request_set(rw_request *request, const char *option, const char *value,
                            rw_error *error);
 RW_API void rw_request_free(rw_request *request);

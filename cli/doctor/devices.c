@@ -216,16 +216,11 @@ static void note_devices(struct exam *exam)
     }
 }
 
-static bool discovery_failed(const json_t *findings)
-{
-    return strcmp(doc_text(json_array_get(findings, 0), "id"), "discovery-failed") == 0;
-}
-
 void check_devices(struct exam *exam)
 {
     note_devices(exam);
     if (!exam->machine->is_here || exam->job->placement.request->accelerator == RW_USE_CPU ||
-        discovery_failed(exam->findings))
+        !exam->knows_devices)
         return;
     struct census censuses[RW_VENDOR_COUNT] = {
         {.vendor = RW_NVIDIA}, {.vendor = RW_AMD}, {.vendor = RW_INTEL}};
@@ -276,6 +271,13 @@ void check_masks(struct exam *exam)
                        view->hint ? view->hint
                                   : "Correct or unset the mask. In a container or a Slurm job, "
                                     "devices count from 0 among those that it was given.");
+    } else if (view->ignored.count > 0 && !exam->quick) { /* `run` has these from placement. */
+        json_t *f =
+            finding_add(exam->findings, SEVERITY_WARNING, "mask-wrong", "%s.", view->ignored.at[0]);
+        finding_why(f,
+                    "The job gets other devices than were meant, without a word from the runtime.");
+        finding_remedy(f,
+                       "List each device by its number, with commas between, or unset the mask.");
     } else if (!view->is_whole) {
         json_t *f = finding_add(exam->findings, SEVERITY_NOTE, "mask-narrows", "%s.",
                                 rw_buffer_text(&steps));

@@ -14,7 +14,6 @@
 #include "doctor/exam.h"
 #include "doctor/print.h"
 #include "doctor/secrets.h"
-#include "report/report.h"
 #include "say.h"
 
 #define PLAIN "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
@@ -59,9 +58,8 @@ static int deliver(const struct checkup *checkup, const struct job *job, int sta
     else
         print_report(checkup->report, &text);
     fwrite(text.data, 1, text.length, stdout);
-    bool printed = report_finish() == 0;
     bool filed = !checkup->report_file || write_report(checkup, job->host_name);
-    return printed && filed ? status : EXIT_REFUSED;
+    return filed ? status : EXIT_REFUSED;
 }
 
 /* As in `run`, a host that can do nothing still goes to the meeting, so that none waits for it. */

@@ -4,12 +4,16 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "accel/open.h"
+#include "doctor/discovery.h"
 #include "doctor/dossier.h"
+#include "doctor/isolated.h"
 #include "doctor/secrets.h"
 #include "machine/read.h"
 #include "place/host.h"
 #include "say.h"
+
+/* A millisecond is usual. This is the most that a stuck driver can cost a job. */
+#define QUICK_TIMEOUT RW_SECOND
 
 static void exam_open(struct exam *exam, const struct job *job, bool quick)
 {
@@ -19,18 +23,9 @@ static void exam_open(struct exam *exam, const struct job *job, bool quick)
     exam->job = job;
     exam->machine = job->placement.machine;
     exam->files = (struct rw_discovery){job->placement.machine, root ? root : "", &job->env, NULL};
+    exam->nccl = &job->placement.request->rdma.nccl;
     exam->quick = quick;
     rw_choose_view(exam->machine, job->placement.request, &exam->view, &unsaid, &ignored);
-    if (!quick || exam->machine->nic_count > 0)
-        need_memory(rw_settings_read_nccl(&exam->nccl, &job->env, &ignored));
-}
-
-long long exam_nccl_number(const struct exam *exam, const char *name, long long otherwise)
-{
-    const char *text = rw_env_nonempty(&exam->nccl.values, name);
-    char *end = NULL;
-    long long number = text ? strtoll(text, &end, 0) : 0;
-    return end != text ? number : otherwise;
 }
 
 /* NCCL reaches these through a plug-in, which NCCL_IB_DISABLE does not switch off. */
@@ -44,20 +39,54 @@ static bool has_libfabric_nic(const rw_machine *machine)
 
 bool exam_wants_fabric(const struct exam *exam)
 {
-    const char *transport = rw_env_get(&exam->nccl.values, "NCCL_NET");
+    const char *transport = rw_env_get(&exam->nccl->values, "NCCL_NET");
     if (strcmp(exam->job->backend, "nccl") != 0)
         return strcmp(exam->job->backend, "gloo") != 0;
     if (transport && strcasecmp(transport, "Socket") == 0)
         return false;
-    return exam_nccl_number(exam, "NCCL_IB_DISABLE", 0) == 0 || has_libfabric_nic(exam->machine);
+    return rw_nccl_number(exam->nccl, "NCCL_IB_DISABLE", 0) == 0 ||
+           has_libfabric_nic(exam->machine);
 }
 
 static void exam_close(struct exam *exam)
 {
     rw_view_free(&exam->view);
-    rw_settings_free(&exam->nccl);
     json_decref(exam->facts);
     json_decref(exam->findings);
+}
+
+/* One of the checks that read the kernel's files, and so may hang. */
+struct check {
+    void (*run)(struct exam *exam);
+    const char *subject;
+    struct exam *exam;
+    struct isolated child;
+};
+
+static json_t *run_in_child(void *context)
+{
+    const struct check *check = context;
+    check->exam->findings = must(json_array());
+    check->run(check->exam);
+    return json_pack("{s:o, s:o}", "facts", check->exam->facts, "findings", check->exam->findings);
+}
+
+/* All run at once, so that one timeout covers them. */
+static void run_checks(struct exam *exam, struct check *checks, size_t count, rw_time timeout)
+{
+    rw_time deadline = rw_now() + timeout;
+    for (struct check *check = checks; check < checks + count; check++) {
+        check->exam = exam;
+        check->child = isolated_start(run_in_child, check);
+    }
+    for (struct check *check = checks; check < checks + count; check++) {
+        json_auto_t *result = isolated_finish(&check->child, deadline);
+        if (result)
+            need_memory(!json_object_update(exam->facts, json_object_get(result, "facts")) &&
+                        !json_array_extend(exam->findings, json_object_get(result, "findings")));
+        else
+            add_timed_out(exam->findings, check->subject, timeout);
+    }
 }
 
 /* Devices that cannot be opened, masks that leave none and dead fabrics are placement's to tell. */
@@ -66,31 +95,20 @@ void exam_warn(const struct job *job)
     if (!job->placement.machine->is_here)
         return;
     RW_AUTO(exam_close)
-    struct exam exam = {.ranks = job->application.ranks, .findings = must(json_array())};
+    struct exam exam = {.ranks = job->application.ranks,
+                        .facts = must(json_object()),
+                        .findings = must(json_array())};
+    struct check checks[] = {{.run = check_fabric, .subject = "the fabric"},
+                             {.run = check_limits, .subject = "limits"}};
     exam_open(&exam, job, true);
     check_masks(&exam);
-    check_fabric(&exam);
-    check_limits(&exam);
+    run_checks(&exam, checks, RW_COUNT(checks), QUICK_TIMEOUT);
     for (size_t i = 0; i < json_array_size(exam.findings); i++) {
         const json_t *finding = json_array_get(exam.findings, i);
         if (finding_severity(finding) <= SEVERITY_WARNING)
             say("warning: on %s, %s\n%s\n%s", job->host_name, doc_text(finding, "seen"),
                 doc_text(finding, "why"), doc_text(finding, "remedy"));
     }
-}
-
-/* A driver that hangs is the very thing to report, so the rest goes on without accelerators. */
-static bool open_machine(struct placement *placement, json_t *findings, rw_error *error)
-{
-    rw_error why;
-    if (placement_open_machine(placement, &why))
-        return true;
-    placement->machine =
-        rw_machine_load(placement->request->topology, false, &placement->request->env, error);
-    json_t *f = finding_from(findings, SEVERITY_ERROR, "discovery-failed", why.text,
-                             "Correct that, or give --accelerator cpu.");
-    finding_why(f, "No job can be placed on the accelerators here, and they went unchecked.");
-    return placement->machine != NULL;
 }
 
 static void check_description(struct exam *exam)
@@ -123,18 +141,26 @@ static void note_identity(struct exam *exam)
 
 json_t *exam_take(struct job *job, const char *nproc, bool with_topology, rw_error *error)
 {
-    static void (*const checks[])(struct exam *) = {
-        note_identity, check_description, check_devices, check_masks, check_holders, check_software,
-        check_fabric,  check_limits,      check_pci,     check_names, note_settings,
+    struct check checks[] = {
+        {.run = check_devices, .subject = "the devices"},
+        {.run = check_holders, .subject = "other processes"},
+        {.run = check_software, .subject = "drivers and libraries"},
+        {.run = check_fabric, .subject = "the fabric"},
+        {.run = check_limits, .subject = "limits"},
+        {.run = check_pci, .subject = "PCI settings"},
+        {.run = check_names, .subject = "the host's name and interfaces"},
     };
     RW_AUTO(exam_close)
     struct exam exam = {.facts = must(json_object()), .findings = must(json_array())};
-    if (!open_machine(&job->placement, exam.findings, error))
+    if (!discover_for_doctor(&job->placement, exam.findings, &exam.knows_devices, error))
         return NULL;
     exam_open(&exam, job, false);
     check_placement(&exam, job, nproc);
-    for (size_t i = 0; i < RW_COUNT(checks); i++)
-        checks[i](&exam);
+    note_identity(&exam);
+    check_description(&exam);
+    check_masks(&exam);
+    run_checks(&exam, checks, RW_COUNT(checks), check_timeout(&job->env));
+    note_settings(&exam);
     if (with_topology)
         doc_set(exam.facts, "topology", rw_machine_to_json(exam.machine));
     doc_set(exam.facts, "findings", json_incref(exam.findings));

@@ -13,10 +13,11 @@ struct exam {
     const struct job *job;
     const rw_machine *machine;
     struct rw_discovery files;
-    struct rw_view view;     /* the devices that the job would use; empty on the CPU */
-    struct rw_settings nccl; /* every NCCL_ variable, those of its files too */
-    int ranks;               /* that the job would start here */
-    bool quick;              /* for `run`, which has no time for more than a few small files */
+    struct rw_view view;        /* the devices that the job would use; empty on the CPU */
+    const struct rw_conf *nccl; /* every NCCL_ variable, those of its files too */
+    int ranks;                  /* that the job would start here */
+    bool knows_devices;         /* false if their discovery failed */
+    bool quick;                 /* for `run`, which has no time for more than a few small files */
     json_t *facts, *findings;
 };
 
@@ -33,9 +34,6 @@ static inline bool exam_is_across_hosts(const struct exam *exam)
     return exam->job->config.rendezvous.max_hosts > 1;
 }
 
-/* As NCCL reads one: in C's syntax, whatever follows it, and not at all if it is a word. */
-long long exam_nccl_number(const struct exam *exam, const char *name, long long otherwise);
-
 /* Whether the job's backend would use a fabric between hosts, if there were one. */
 bool exam_wants_fabric(const struct exam *exam);
 
@@ -46,7 +44,8 @@ bool exam_drives_screen(const struct exam *exam, const char *address);
  * rank for each device. */
 void check_placement(struct exam *exam, struct job *job, const char *nproc);
 
-/* The checks. Each adds to the facts and the findings. */
+/* The checks. Each adds to the facts and the findings, and changes nothing else: most run in a
+ * process of their own. */
 void check_devices(struct exam *exam);
 void check_masks(struct exam *exam);
 void check_holders(struct exam *exam);

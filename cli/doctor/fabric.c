@@ -4,6 +4,7 @@
 #include "doctor/exam.h"
 #include "doctor/ports.h"
 #include "doctor/search.h"
+#include "place/variables.h"
 
 #define HCA "NCCL_IB_HCA"
 #define GID_INDEX "NCCL_IB_GID_INDEX"
@@ -24,8 +25,8 @@ static bool nccl_wants_fabric(const struct exam *exam)
 static const char *quote(const struct exam *exam, const char *name, struct rw_buffer *text)
 {
     rw_buffer_truncate(text, 0);
-    rw_buffer_printf(text, "%s=%s (set %s)", name, rw_env_get(&exam->nccl.values, name),
-                     rw_env_get(&exam->nccl.origins, name));
+    rw_buffer_printf(text, "%s=%s (set %s)", name, rw_env_get(&exam->nccl->values, name),
+                     rw_env_get(&exam->nccl->origins, name));
     return rw_buffer_text(text);
 }
 
@@ -63,7 +64,7 @@ static void judge_states(struct exam *exam, const struct ports *ports,
     }
     if (names.count == 0)
         return;
-    const char *hca = rw_env_get(&exam->nccl.values, HCA);
+    const char *hca = rw_env_get(&exam->nccl->values, HCA);
     bool asked_for = hca && *hca == '=';
     bool grave =
         exam_wants_fabric(exam) && (!any_in_use || asked_for || trouble->state == PORT_NO_MANAGER);
@@ -96,22 +97,40 @@ static void check_verbs_library(struct exam *exam, const struct ports *ports)
 
 /* Settings */
 
-static void judge_hca(struct exam *exam, const struct ports *ports)
+/* Says so, and is true, if the list leaves no port. */
+static bool judge_hca(struct exam *exam, const struct ports *ports)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer setting = {0}, usable = {0}, word = {0};
     for (const struct port *port = ports->at; port && port < ports->at + ports->count; port++) {
         if (is_in_use(port))
-            return;
+            return false;
         if (port->state == PORT_USABLE)
             rw_buffer_printf(&usable, "%s%s", usable.length ? "," : "=", port->name);
     }
     if (usable.length == 0)
-        return;
+        return false;
     json_t *f =
         finding_add(exam->findings, SEVERITY_WARNING, "hca-unmatched",
                     "%s takes none of the usable fabric ports.", quote(exam, HCA, &setting));
     finding_why(f, "NCCL falls back to TCP without a word, many times slower.");
     finding_remedy(f, "Unset it, or set " HCA "=%s", shell_quoted(usable.data, &word));
+    return true;
+}
+
+/* `run` has these from placement. */
+static void judge_hca_entries(struct exam *exam)
+{
+    RW_AUTO(rw_strings_free) struct rw_strings warnings = {0};
+    const char *doubt = rw_env_get(&exam->nccl->doubts, HCA);
+    rw_warn_of_hca_list(exam->machine, exam->nccl, &warnings);
+    if (doubt)
+        rw_strings_add(&warnings, "%s", doubt);
+    for (size_t i = 0; i < warnings.count; i++) {
+        json_t *f =
+            finding_add(exam->findings, SEVERITY_WARNING, "hca-ignored", "%s", warnings.at[i]);
+        finding_why(f, "NCCL may use other NICs than were meant, without a word.");
+        finding_remedy(f, "Correct " HCA "; 'rankwire topo' lists this host's NICs.");
+    }
 }
 
 /* The entry that can be routed, or failing that the best there is. -1 if the table is empty. */
@@ -150,9 +169,10 @@ static bool judge_gid(struct exam *exam, const struct ports *ports, const struct
     int better = best_gid(exam, port, &best);
     if (kind != GID_EMPTY && best < GID_IPV6)
         return false;
-    json_t *f = finding_add(exam->findings, kind == GID_EMPTY ? SEVERITY_ERROR : SEVERITY_WARNING,
-                            "gid-index", "%s is %s on %s.", quote(exam, GID_INDEX, &setting),
-                            kinds[kind], port->name);
+    bool is_fatal = kind == GID_EMPTY && !rw_env_get(&exam->nccl->doubts, GID_INDEX);
+    json_t *f =
+        finding_add(exam->findings, is_fatal ? SEVERITY_ERROR : SEVERITY_WARNING, "gid-index",
+                    "%s is %s on %s.", quote(exam, GID_INDEX, &setting), kinds[kind], port->name);
     finding_why(f, kind == GID_EMPTY ? "NCCL fails at its first connection, in ibv_modify_qp."
                                      : "Such traffic passes no router, so NCCL times out on hosts "
                                        "in another subnet.");
@@ -169,10 +189,11 @@ static bool judge_gid(struct exam *exam, const struct ports *ports, const struct
 
 static void judge_settings(struct exam *exam, const struct ports *ports)
 {
-    long long index = exam_nccl_number(exam, GID_INDEX, -1);
+    long long index = rw_nccl_number(exam->nccl, GID_INDEX, -1);
     if (!nccl_wants_fabric(exam))
         return;
-    judge_hca(exam, ports);
+    if (!judge_hca(exam, ports) && !exam->quick)
+        judge_hca_entries(exam);
     if (index < 0 || index > INT_MAX)
         return;
     for (const struct port *port = ports->at; port && port < ports->at + ports->count; port++)
@@ -197,10 +218,10 @@ static void note_ports(struct exam *exam, const struct ports *ports)
 
 void check_fabric(struct exam *exam)
 {
-    const char *hca = rw_env_nonempty(&exam->nccl.values, HCA);
+    const char *hca = rw_env_nonempty(&exam->nccl->values, HCA);
     /* Reading a port's state asks its firmware, so `run` does that only to check a setting. */
     if (exam->quick &&
-        !(exam_is_across_hosts(exam) && (hca || rw_env_get(&exam->nccl.values, GID_INDEX))))
+        !(exam_is_across_hosts(exam) && (hca || rw_env_get(&exam->nccl->values, GID_INDEX))))
         return;
     RW_AUTO(ports_free) struct ports ports = ports_read(&exam->files, hca);
     judge_settings(exam, &ports);

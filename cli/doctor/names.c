@@ -73,6 +73,14 @@ static json_t *describe_library(enum rw_library library, const struct rw_setting
     return entry;
 }
 
+static struct rw_endpoint taken_with_comm_id(const struct rw_settings *settings,
+                                             const struct rw_endpoints *endpoints)
+{
+    struct rw_picks picks =
+        rw_library_pick(RW_NCCL_COMM_ID, &settings->of[RW_NCCL_COMM_ID], endpoints);
+    return picks.count > 0 ? endpoints->at[picks.at[0]] : (struct rw_endpoint){0};
+}
+
 void check_names(struct exam *exam)
 {
     RW_AUTO(rw_endpoints_free) struct rw_endpoints endpoints = {0};
@@ -89,6 +97,8 @@ void check_names(struct exam *exam)
         const struct rw_setting *setting = &settings.of[library];
         struct rw_endpoint taken =
             rw_library_default(library, setting->family, &endpoints, &bearings);
+        if (library == RW_NCCL && *settings.of[RW_NCCL_COMM_ID].value)
+            taken = taken_with_comm_id(&settings, &endpoints);
         doc_append(libraries, describe_library(library, setting, &taken));
     }
 }

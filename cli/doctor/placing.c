@@ -51,7 +51,7 @@ void check_placement(struct exam *exam, struct job *job, const char *nproc)
     doc_set(exam->facts, "ranks", doc_count(fits && nproc ? exam->ranks : 0));
     if (fits)
         check_room(exam);
-    else
+    else if (exam->knows_devices)
         add_refusal(exam->findings, why.text);
 }
 

@@ -6,29 +6,8 @@
 
 #include "base/address.h"
 #include "base/text.h"
+#include "env/nccl_list.h"
 #include "say.h"
-
-/* [^][=]prefix[:port[:rail[:plane]]],... */
-bool hca_list_takes(const char *list, const char *device, int port)
-{
-    bool exclude = *list == '^';
-    list += exclude;
-    bool exact = *list == '=';
-    list += exact;
-    bool any = false;
-    for (struct rw_span entry; rw_next_field(&list, ',', &entry);) {
-        struct rw_span name = {entry.start, strcspn(entry.start, ":,")};
-        if (name.length == 0)
-            continue;
-        any = true;
-        const char *number = name.start + name.length;
-        bool has_port = number[0] == ':' && !strchr(":,", number[1]);
-        if ((exact ? rw_span_is(name, device) : strncmp(device, name.start, name.length) == 0) &&
-            (!has_port || strtol(number + 1, NULL, 10) == port))
-            return !exclude;
-    }
-    return any == exclude;
-}
 
 /* That of the Ethernet interface under a RoCE port. InfiniBand's own is not in any file. */
 static int read_mtu(const struct rw_discovery *files, const struct port *port)
@@ -51,7 +30,7 @@ static void read_verbs_port(const struct rw_discovery *files, struct port *port)
                   : rw_starts_with(state, "2:") ? PORT_NO_MANAGER
                                                 : PORT_DOWN;
     rw_sysfs_read(files, &text, PORT_FOLDER "/link_layer", nic->name, port->number);
-    if (port->fabric != RW_EFA)
+    if (port->fabric <= RW_ROCE)
         port->fabric = strcmp(rw_buffer_text(&text), "Ethernet") == 0 ? RW_ROCE : RW_INFINIBAND;
     long gigabits =
         strtol(rw_sysfs_read(files, &text, PORT_FOLDER "/rate", nic->name, port->number), NULL, 10);
@@ -74,7 +53,7 @@ static struct port *add_port(struct ports *ports, const struct rw_nic *nic, int 
 }
 
 static void add_verbs_ports(struct ports *ports, const struct rw_discovery *files,
-                            const struct rw_nic *nic, const char *hca)
+                            const struct rw_nic *nic, const struct rw_nccl_list *hca)
 {
     RW_AUTO(rw_strings_free)
     struct rw_strings numbers =
@@ -86,20 +65,20 @@ static void add_verbs_ports(struct ports *ports, const struct rw_discovery *file
         struct port *port = add_port(ports, nic, (int)number);
         read_verbs_port(files, port);
         /* EFA is reached through libfabric, which pays no heed to the variable. */
-        port->selected =
-            !hca || port->fabric == RW_EFA || hca_list_takes(hca, nic->name, port->number);
+        port->selected = port->fabric == RW_EFA || rw_nccl_list_takes(hca, nic->name, port->number);
     }
 }
 
 struct ports ports_read(const struct rw_discovery *files, const char *hca)
 {
     const rw_machine *machine = files->machine;
+    struct rw_nccl_list list = rw_nccl_list_parse(hca ? hca : "", RW_NCCL_MAX_HCAS);
     struct ports ports = {0};
     for (size_t i = 0; machine->is_here && i < machine->nic_count; i++) {
         if (machine->nics[i].fabric == RW_SLINGSHOT)
             add_port(&ports, &machine->nics[i], 0);
         else
-            add_verbs_ports(&ports, files, &machine->nics[i], hca);
+            add_verbs_ports(&ports, files, &machine->nics[i], &list);
     }
     return ports;
 }

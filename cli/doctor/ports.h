@@ -30,6 +30,3 @@ enum gid_kind { GID_EMPTY, GID_ROCE_V1, GID_LINK_LOCAL, GID_IPV6, GID_IPV4 };
 
 /* The last three are RoCE v2. */
 enum gid_kind port_gid(const struct rw_discovery *files, const struct port *port, int index);
-
-/* Whether a value of NCCL_IB_HCA takes a port. Pure. */
-bool hca_list_takes(const char *list, const char *device, int port);

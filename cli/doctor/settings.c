@@ -52,5 +52,5 @@ void note_settings(struct exam *exam)
 {
     json_t *settings = doc_set(exam->facts, "settings", json_object());
     add_reported(settings, &exam->job->env);
-    add_reported(settings, &exam->nccl.values);
+    add_reported(settings, &exam->nccl->values);
 }

@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "launcher/launcher.h"
 #include "machine/fields.h"
+#include "net/messages.h"
 #include "report/report.h"
 #include "report/table.h"
 #include "report/vllm.h"
@@ -111,7 +112,7 @@ int command_plan(char **words, const struct rw_env *env)
     if (!report_read(usage, (struct option_group){"Options", specs, &options, false}, words, env,
                      &placement))
         return EXIT_USAGE;
-    if (!option_integer(&options.nnodes, 1, RW_MAX_RANKS, &nodes, &error) ||
+    if (!option_integer(&options.nnodes, 1, RW_MAX_HOSTS, &nodes, &error) ||
         !placement_check_nproc(&options.nproc, &error) || !read_format(&options, &format, &error))
         return report_failure(&error, EXIT_USAGE);
     if (!placement_open_machine(&placement, &error) ||
@@ -128,8 +129,8 @@ int command_plan(char **words, const struct rw_env *env)
     if (!plan)
         return report_failure(&error, EXIT_REFUSED);
     if (format == VLLM)
-        return vllm_print(&placement, plan, nodes, &error) ? report_finish()
+        return vllm_print(&placement, plan, nodes, &error) ? 0
                                                            : report_failure(&error, EXIT_REFUSED);
     (format == JSON ? print_json : print_text)(plan, nodes, options.explain.text);
-    return report_finish();
+    return 0;
 }

@@ -1,8 +1,6 @@
 #include "report/report.h"
 
-#include <errno.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "base/text.h"
 #include "say.h"
@@ -26,14 +24,6 @@ int report_failure(const rw_error *error, int status)
 {
     say("%s", error->text);
     return status;
-}
-
-int report_finish(void)
-{
-    if (fflush(stdout) == 0 && !ferror(stdout))
-        return 0;
-    say("cannot write the report: %s", strerror(errno));
-    return EXIT_REFUSED;
 }
 
 void report_json(json_t *value, size_t flags)

@@ -10,9 +10,6 @@ bool report_read(const char *usage, struct option_group own, char **words, const
 /* Says the error and gives back the status. */
 int report_failure(const rw_error *error, int status);
 
-/* The exit status, once all is printed: output that did not arrive is a failure. */
-int report_finish(void);
-
 /* Prints a value on one line or indented, and gives it up. */
 void report_json(json_t *value, size_t flags);
 

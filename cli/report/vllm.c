@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "env/libraries.h"
 #include "net/interfaces.h"
+#include "place/variables.h"
 #include "say.h"
 
 #define NO_NEED_TO_QUOTE "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.,:=-"
@@ -59,60 +60,96 @@ static const struct rw_nic *first_nic(const rw_machine *machine, const rw_rank *
 }
 
 /* Gives NULL, or else the reason why vLLM cannot be told each GPU's NIC. */
-static const char *pair_up(const rw_machine *machine, const rw_plan *plan, struct rw_buffer *pairs)
+static const char *pair_up(const struct placement *placement, const rw_plan *plan, int *port,
+                           struct rw_buffer *pairs)
 {
     if (plan->ranks->vendor != RW_NVIDIA)
         return "vLLM can apply one only on NVIDIA";
     for (size_t i = 0; i < plan->count; i++) {
-        const struct rw_nic *nic = first_nic(machine, &plan->ranks[i]);
+        const struct rw_nic *nic = first_nic(placement->machine, &plan->ranks[i]);
         if (!nic || !*nic->site.pci || !*plan->ranks[i].pci)
             return "not every GPU has a NIC, with both PCI addresses known";
-        if (nic->port != first_nic(machine, plan->ranks)->port)
-            return "vLLM takes one port number for all NICs, and these differ";
+        if (plan->ranks[i].nics.count > 1)
+            return "vLLM takes one NIC for each GPU, and some have more";
+        if (i == 0)
+            *port = rw_nic_port(placement->request, nic);
+        if (*port == RW_UNKNOWN || *port != rw_nic_port(placement->request, nic))
+            return "vLLM takes one port number for all NICs, and these differ or are unknown";
         rw_buffer_printf(pairs, "%s%s=%s", i ? "," : "", plan->ranks[i].pci, nic->site.pci);
     }
     need_memory(!pairs->failed);
     return NULL;
 }
 
-/* Each worker is to set those variables that the plan itself would. Fails as pair_up does. */
-static const char *add_nic_map(const rw_machine *machine, const rw_plan *plan,
+static bool all_ranks_have(const rw_plan *plan, const char *variable)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (!rw_env_get(&plan->ranks[i].env, variable))
+            return false;
+    return true;
+}
+
+/* Each worker is to set those variables that the plan itself would. It puts its NIC in front of
+ * what they hold, which is how UCX keeps its TCP devices. Fails as pair_up does. */
+static const char *add_nic_map(const struct placement *placement, const rw_plan *plan,
                                struct rw_env *exports)
 {
-    static const char *const per_rank[] = {"UCX_NET_DEVICES", "NVSHMEM_HCA_LIST"};
     RW_AUTO(rw_buffer_free) struct rw_buffer pairs = {0}, names = {0};
-    const char *obstacle = pair_up(machine, plan, &pairs);
+    int port = RW_UNKNOWN;
+    const char *obstacle = pair_up(placement, plan, &port, &pairs);
     if (obstacle)
         return obstacle;
-    for (size_t i = 0; i < RW_COUNT(per_rank); i++)
-        if (rw_env_get(&plan->ranks->env, per_rank[i]))
-            rw_buffer_printf(&names, "%s%s:%d", names.length ? "," : "", per_rank[i],
-                             first_nic(machine, plan->ranks)->port);
+    if (all_ranks_have(plan, "UCX_NET_DEVICES")) {
+        const char *devices = rw_env_get(&plan->ranks->env, "UCX_NET_DEVICES");
+        rw_env_set(exports, "UCX_NET_DEVICES", "%s", strchr(devices, ',') + 1);
+        rw_buffer_printf(&names, "UCX_NET_DEVICES:%d", port);
+    }
+    if (all_ranks_have(plan, "NVSHMEM_HCA_LIST")) {
+        rw_env_set(exports, "NVSHMEM_ENABLE_NIC_PE_MAPPING", "1");
+        rw_buffer_printf(&names, "%sNVSHMEM_HCA_LIST:%d", names.length ? "," : "", port);
+    }
     need_memory(!names.failed);
     if (names.length == 0)
-        return "the plan leaves UCX and NVSHMEM to their own settings";
+        return "the plan leaves UCX and NVSHMEM to themselves";
     rw_env_set(exports, "VLLM_GPU_NIC_PCIE_MAPPING", "%s", rw_buffer_text(&pairs));
     rw_env_set(exports, "VLLM_NIC_SELECTION_VARS", "%s", rw_buffer_text(&names));
     return NULL;
 }
 
-static void add_shared_variables(const rw_plan *plan, struct rw_env *exports)
+/* Binding */
+
+/* vLLM binds each engine to its workers' NUMA nodes, and then each worker within that. */
+static bool is_bound_within_node(const rw_machine *machine, const rw_rank *rank)
 {
-    static const char *const shared[] = {"NVSHMEM_ENABLE_NIC_PE_MAPPING", "OMP_NUM_THREADS"};
-    bool has_map = rw_env_get(exports, "VLLM_GPU_NIC_PCIE_MAPPING");
-    for (size_t i = !has_map; i < RW_COUNT(shared); i++)
-        if (rw_env_get(&plan->ranks->env, shared[i]))
-            rw_env_set(exports, shared[i], "%s", rw_env_get(&plan->ranks->env, shared[i]));
+    const struct rw_domain *node = rw_domain_numbered(machine, RW_NUMA, rank->numa);
+    if (!rank->bound_text || rank->numa == RW_UNKNOWN || !node)
+        return false;
+    struct rw_cpus within = rw_cpus_common(&rank->bound, &node->cpus);
+    return rw_cpus_equal(&within, &rank->bound);
 }
 
-/* vLLM binds all workers or none, and needs a NUMA node for each. */
-static bool binds(const rw_plan *plan)
+/* Told to bind, vLLM also forces each worker's memory to one node, and fails without numactl. That
+ * is for the user to ask. Left alone it binds only where that is safe, as our own default does. */
+static bool leaves_binding_to_vllm(const rw_request *request)
 {
+    return request->bind == RW_BIND_AUTO || request->no_tuning;
+}
+
+static bool check_binding(const struct placement *placement, const rw_plan *plan, rw_error *error)
+{
+    if (leaves_binding_to_vllm(placement->request) || placement->request->bind == RW_BIND_NONE)
+        return true;
     for (size_t i = 0; i < plan->count; i++)
-        if (!plan->ranks[i].bound_text || plan->ranks[i].numa == RW_UNKNOWN)
-            return false;
+        if (!is_bound_within_node(placement->machine, &plan->ranks[i]))
+            return rw_fail(error,
+                           "vLLM can bind a worker only within its device's NUMA node, but rank "
+                           "%zu's is unknown or its CPUs lie outside.\nGive another --bind, or "
+                           "leave it out.",
+                           i);
     return true;
 }
+
+/* Printing */
 
 static void print_export(const char *entry)
 {
@@ -152,57 +189,52 @@ static void print_preamble(const rw_plan *plan, int nodes, bool has_address)
 
 static void print_binding(const rw_plan *plan)
 {
-    printf("    --numa-bind \\\n    --numa-bind-nodes");
+    printf(" \\\n    --numa-bind \\\n    --numa-bind-nodes");
     for (size_t i = 0; i < plan->count; i++)
         printf(" %d", plan->ranks[i].numa);
     printf(" \\\n    --numa-bind-cpus");
     for (size_t i = 0; i < plan->count; i++)
         printf(" %s", plan->ranks[i].bound_text);
-    putchar('\n');
 }
 
+/* Worker N takes visible device N by itself, as in the plan. --device-ids could only repeat that,
+ * and would turn vLLM's own binding off. */
 static void print_command(const rw_request *request, const rw_plan *plan, int nodes)
 {
     printf("\nexec vllm serve \"$@\" \\\n"
-           "    --data-parallel-size %d --pipeline-parallel-size %d --tensor-parallel-size %d \\\n",
+           "    --data-parallel-size %d --pipeline-parallel-size %d --tensor-parallel-size %d",
            plan->ranks->world_size / plan->pp / plan->tp, plan->pp, plan->tp);
     if (nodes > 1)
-        printf("    --nnodes %d --node-rank \"$GROUP_RANK\" --master-addr \"$MASTER_ADDR\" \\\n",
+        printf(" \\\n    --nnodes %d --node-rank \"$GROUP_RANK\" --master-addr \"$MASTER_ADDR\"",
                nodes);
-    /* vLLM looks these up in the mask, and cannot read a tile's entry there. Left to itself it
-     * takes the same devices. */
-    const char *intel_mask = rw_env_get(&request->env, "ZE_AFFINITY_MASK");
-    if (plan->ranks->vendor != RW_INTEL || !intel_mask || !strchr(intel_mask, '.')) {
-        for (size_t i = 0; i < plan->count; i++)
-            printf("%s%d", i ? "," : "    --device-ids ", plan->ranks[i].ordinal);
-        printf(" \\\n");
-    }
-    if (binds(plan))
+    if (!leaves_binding_to_vllm(request) && request->bind == RW_BIND_NONE)
+        printf(" \\\n    --no-numa-bind");
+    else if (!leaves_binding_to_vllm(request))
         print_binding(plan);
-    else
-        printf("    --no-numa-bind\n");
+    putchar('\n');
 }
 
 bool vllm_print(const struct placement *placement, const rw_plan *plan, int nodes, rw_error *error)
 {
     RW_AUTO(rw_env_free) struct rw_env exports = {0};
-    if (!check_plan(placement->request, plan, error) ||
+    const rw_request *request = placement->request;
+    if (!check_plan(request, plan, error) || !check_binding(placement, plan, error) ||
         (placement->interface && !add_interface(placement->interface, &exports, error)))
         return false;
-    const char *no_map = add_nic_map(placement->machine, plan, &exports);
-    add_shared_variables(plan, &exports);
-    if (binds(plan)) /* It binds by putting numactl in front of each new interpreter. */
-        rw_env_set(&exports, "VLLM_WORKER_MULTIPROC_METHOD", "spawn");
+    const char *no_map = add_nic_map(placement, plan, &exports);
+    const char *threads = rw_env_get(&plan->ranks->env, "OMP_NUM_THREADS");
+    if (threads)
+        rw_env_set(&exports, "OMP_NUM_THREADS", "%s", threads);
     need_memory(!exports.failed);
 
     say_warnings(&plan->warnings);
     printf("#!/bin/sh\n# Starts vLLM as rankwire planned. Arguments: MODEL [FLAG...]\n\n");
-    print_preamble(plan, nodes, placement->interface);
+    print_preamble(plan, nodes, placement->interface || request->no_tuning);
     putchar('\n');
     if (no_map)
         printf("# No map of GPUs to NICs: %s.\n", no_map);
     for (size_t i = 0; i < exports.count; i++)
         print_export(exports.entries[i]);
-    print_command(placement->request, plan, nodes);
+    print_command(request, plan, nodes);
     return true;
 }

@@ -65,12 +65,12 @@ int command_whoami(char **words, const struct rw_env *env)
     if (options.json.text) {
         report_json(rw_rank_to_json(plan->ranks), 0);
         putchar('\n');
-        return report_finish();
+        return 0;
     }
     print_text(plan->ranks);
     if (options.explain.text) {
         report_lines("Devices", &plan->steps);
         report_lines("Reasons", &plan->ranks->reasons);
     }
-    return report_finish();
+    return 0;
 }

@@ -1,9 +1,11 @@
 #include "env/libraries.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/buffer.h"
 #include "base/text.h"
+#include "env/nccl_list.h"
 
 typedef void picker(const struct rw_setting *, const struct rw_endpoints *, struct rw_picks *);
 
@@ -22,21 +24,7 @@ static int find_named(const struct rw_endpoints *endpoints, struct rw_span name)
     return -1;
 }
 
-/* NCCL and NVSHMEM: [^][=]prefix[:port],... */
-
-static bool nccl_list_has(const char *list, bool exact, const char *name)
-{
-    int entries = 0;
-    for (struct rw_span entry; entries < RW_MAX_PICKS && rw_next_field(&list, ',', &entry);) {
-        entry.length = RW_MIN(entry.length, strcspn(entry.start, ":"));
-        if (entry.length == 0)
-            continue;
-        entries++;
-        if (exact ? rw_span_is(entry, name) : strncmp(name, entry.start, entry.length) == 0)
-            return true;
-    }
-    return entries == 0;
-}
+/* NCCL and NVSHMEM. */
 
 static bool nccl_considers(const struct rw_endpoint *endpoint, int family)
 {
@@ -50,14 +38,31 @@ static bool nccl_considers(const struct rw_endpoint *endpoint, int family)
 static void pick_as_nccl(const struct rw_setting *setting, const struct rw_endpoints *endpoints,
                          struct rw_picks *picks)
 {
-    const char *list = setting->value;
-    bool exclude = *list == '^';
-    list += exclude;
-    bool exact = *list == '=';
-    list += exact;
+    struct rw_nccl_list list = rw_nccl_list_parse(setting->value, RW_NCCL_MAX_INTERFACES);
     for (int i = 0; i < endpoints->count; i++)
         if (nccl_considers(&endpoints->at[i], setting->family) &&
-            nccl_list_has(list, exact, endpoints->at[i].name) != exclude)
+            rw_nccl_list_takes(&list, endpoints->at[i].name, RW_ANY_PORT))
+            add_pick(picks, i);
+}
+
+bool rw_nccl_comm_id_address(const char *value, struct rw_address *address)
+{
+    char text[sizeof(struct rw_address_name)];
+    bool is_ipv6 = *value == '[';
+    snprintf(text, sizeof text, "%.*s", (int)strcspn(value + is_ipv6, is_ipv6 ? "%]" : ":,"),
+             value + is_ipv6);
+    return (!is_ipv6 || strchr(value, ']')) && rw_address_parse(text, address);
+}
+
+/* NCCL_COMM_ID: the first address in the subnet of the one that it names, whatever its link. */
+static void pick_by_subnet(const struct rw_setting *setting, const struct rw_endpoints *endpoints,
+                           struct rw_picks *picks)
+{
+    struct rw_address root;
+    if (!rw_nccl_comm_id_address(setting->value, &root))
+        return;
+    for (int i = 0; i < endpoints->count && picks->count == 0; i++)
+        if (rw_same_subnet(&endpoints->at[i].address, &root, endpoints->at[i].prefix))
             add_pick(picks, i);
 }
 
@@ -153,6 +158,12 @@ static const struct library {
                              pick_first_present,
                              "",
                              NULL},
+    [RW_NCCL_COMM_ID] = {{"NCCL", "NCCL_COMM_ID", NULL,
+                          "It takes HOST:PORT or [IPV6]:PORT, in a subnet that every host is in.",
+                          1, true},
+                         pick_by_subnet,
+                         "",
+                         NULL},
     [RW_NCCL] = {{"NCCL", "NCCL_SOCKET_IFNAME", "NCCL_SOCKET_FAMILY",
                   "NCCL takes only interfaces that are up and have an address.", 2, true},
                  pick_as_nccl,

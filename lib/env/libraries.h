@@ -9,6 +9,7 @@
 
 enum rw_library {
     RW_INTERFACE_OPTION, /* no library, but --interface is read and proven in the same way */
+    RW_NCCL_COMM_ID,     /* and so is this, which moves NCCL's start and which we never set */
     RW_NCCL,
     RW_GLOO,
     RW_TENSORPIPE,
@@ -19,7 +20,7 @@ enum rw_library {
     RW_LIBRARIES
 };
 
-/* NCCL's limit on both the entries of a list and the interfaces that it takes. */
+/* NCCL's limit on the interfaces that it takes. */
 #define RW_MAX_PICKS 16
 
 /* Positions in a host's endpoints, in the order in which a library takes them. */
@@ -56,6 +57,9 @@ struct rw_picks rw_library_pick(enum rw_library library, const struct rw_setting
 /* Sets the variables that make the library take `picks`. */
 void rw_library_write(enum rw_library library, const struct rw_picks *picks,
                       const struct rw_endpoints *endpoints, struct rw_env *env);
+
+/* The address in a value of NCCL_COMM_ID. False for a name, or for nonsense. */
+bool rw_nccl_comm_id_address(const char *value, struct rw_address *address);
 
 /* The family that a value of the library's family variable asks for, or 0. */
 int rw_library_family(enum rw_library library, const char *value);

@@ -1,5 +1,9 @@
 lib_sources += files(
+  'conf.c',
   'defaults.c',
   'libraries.c',
+  'nccl_conf.c',
+  'nccl_list.c',
+  'rdma.c',
   'settings.c',
 )

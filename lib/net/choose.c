@@ -33,7 +33,9 @@ static bool is_needed(const struct rw_survey *survey, enum rw_library library)
 {
     if (library == RW_INTERFACE_OPTION)
         return true;
-    return !rw_survey_skips_proof(survey) && (library == RW_GLOO || library == carrier_of(survey));
+    enum rw_library reader = library == RW_NCCL_COMM_ID ? RW_NCCL : library;
+    return !rw_survey_skips_proof(survey) && survey->claims[library].doubted < 0 &&
+           (reader == RW_GLOO || reader == carrier_of(survey));
 }
 
 /* Gloo connects over every interface that it is given. NCCL starts over its first, and may never
@@ -55,6 +57,8 @@ bool rw_claim_holds(const struct rw_survey *survey, enum rw_library library)
 {
     struct rw_claim vital = survey->claims[library];
     vital.count = vital_slots(&vital, library);
+    if (library == RW_NCCL_COMM_ID && rw_survey_comm_id_host(survey) < 0)
+        return false;
     return vital.unmatched < 0 && (library != RW_GLOO || vital.uneven < 0) &&
            !rw_claim_weak_path(&vital);
 }
@@ -68,11 +72,32 @@ enum rw_library rw_fatal_claim(const struct rw_survey *survey)
     return library;
 }
 
+/* A setting that the library may never see is followed only once it is known to work. */
+static const struct rw_path *claimed_path(const struct rw_survey *survey, enum rw_library library)
+{
+    const struct rw_claim *claim = &survey->claims[library];
+    return claim->doubted < 0 || rw_claim_holds(survey, library) ? claim->paths[0] : NULL;
+}
+
+/* NCCL sends its data over the subnet of NCCL_COMM_ID too, unless it finds an interface named ib.
+ */
+static const struct rw_path *comm_id_path(const struct rw_survey *survey)
+{
+    const struct rw_path *path = claimed_path(survey, RW_NCCL_COMM_ID);
+    bool leads =
+        path && path->natural && carrier_of(survey) == RW_NCCL &&
+        rw_library_pick(RW_NCCL, &(struct rw_setting){"ib", "", 0}, &survey->hosts->endpoints)
+                .count == 0;
+    return leads ? path : NULL;
+}
+
 /* The path that a setting has made the job's own, or NULL. */
 static const struct rw_path *pinned_path(const struct rw_survey *survey)
 {
-    const struct rw_path *option = survey->claims[RW_INTERFACE_OPTION].paths[0];
-    return option ? option : survey->claims[carrier_of(survey)].paths[0];
+    const struct rw_path *path = claimed_path(survey, RW_INTERFACE_OPTION);
+    if (!path)
+        path = claimed_path(survey, carrier_of(survey));
+    return path ? path : comm_id_path(survey);
 }
 
 /* Ranking */

@@ -207,6 +207,9 @@ void rw_put_broken_claim(const struct writer *w, enum rw_library library)
     const struct rw_path *weak = rw_claim_weak_path(claim);
     if (claim->unmatched >= 0) {
         put_unmatched(w, library, claim->unmatched);
+    } else if (library == RW_NCCL_COMM_ID && rw_survey_comm_id_host(w->survey) < 0) {
+        rw_put_setting(w, library, 0);
+        put(w, " is no address of the job's hosts, but rank 0 must listen there.");
     } else if (weak) {
         bool at_fault = rw_is_set(&w->survey->hosts[weak->failure.from], library);
         rw_put_setting(w, library, at_fault ? weak->failure.from : claim->host);
@@ -238,11 +241,18 @@ void rw_put_claim_remedy(const struct writer *w, enum rw_library library)
     }
     if (library == RW_INTERFACE_OPTION)
         put(w, "\nLeave out %s and rankwire will choose.", variable);
+    else if (library == RW_NCCL_COMM_ID)
+        put(w,
+            "\nRemove %s, which PyTorch does not need, or give it an address of %s that the "
+            "others reach.",
+            variable, rw_host_name(w, 0));
+    else if (strchr(origin, '/') && library == RW_NVSHMEM)
+        put(w, "\nRemove %s from that file", variable);
     else if (strchr(origin, '/'))
         put(w, "\nRemove %s from that file, or set it empty in the environment,", variable);
     else
         put(w, "\nUnset %s", variable);
-    if (library != RW_INTERFACE_OPTION)
+    if (library >= RW_NCCL)
         put(w, w->survey->path_count ? " and rankwire will set it for each host."
                                      : " and the library will choose.");
 }

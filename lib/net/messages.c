@@ -47,6 +47,8 @@ void rw_code_facts(struct rw_codec *codec, struct rw_host *host)
         rw_code_string(codec, &setting->origin);
         rw_code_int(codec, &setting->family, 0, AF_INET6);
     }
+    for (enum rw_library library = 0; library < RW_LIBRARIES; library++)
+        rw_code_string(codec, &host->doubts[library]);
     struct rw_endpoints *endpoints = &host->endpoints;
     rw_code_int(codec, &endpoints->count, 0, RW_MAX_ENDPOINTS);
     endpoints->at = array_for(codec, endpoints->at, endpoints->count, sizeof *endpoints->at);

@@ -6,8 +6,10 @@
 
 #define ALL_PAIRS_UP_TO 16
 
-/* Leaves room for the anchors of every claim. */
-#define MAX_OFFERED (RW_MAX_ANCHORS - RW_LIBRARIES * RW_MAX_PICKS)
+/* Leaves room for the anchors of every claim. Those before NCCL's have one each. */
+#define MAX_OFFERED 128
+_Static_assert(MAX_OFFERED + RW_NCCL + (RW_LIBRARIES - RW_NCCL) * RW_MAX_PICKS <= RW_MAX_ANCHORS,
+               "too many libraries");
 
 bool rw_survey_init(struct rw_survey *survey, int host_count)
 {
@@ -52,6 +54,19 @@ bool rw_survey_skips_proof(const struct rw_survey *survey)
     return false;
 }
 
+int rw_survey_comm_id_host(const struct rw_survey *survey)
+{
+    struct rw_address root;
+    if (!rw_is_set(survey->hosts, RW_NCCL_COMM_ID) ||
+        !rw_nccl_comm_id_address(survey->hosts->settings[RW_NCCL_COMM_ID].value, &root) ||
+        rw_is_loopback(&root) || rw_is_ipv6_link_local(&root))
+        return 0;
+    for (int h = 0; h < survey->host_count; h++)
+        if (rw_endpoints_find(&survey->hosts[h].endpoints, &root) >= 0)
+            return h;
+    return -1;
+}
+
 static int add_peer(const struct rw_survey *survey, int host, int peer, int *peers, int count)
 {
     for (int i = 0; i < count; i++)
@@ -92,11 +107,14 @@ static bool is_worth_offering(const struct rw_endpoint *endpoint)
 
 static struct rw_claim read_claim(struct rw_survey *survey, enum rw_library library)
 {
-    struct rw_claim claim = {.host = -1, .unmatched = -1, .uneven = -1};
+    struct rw_claim claim = {.host = -1, .unmatched = -1, .uneven = -1, .doubted = -1};
     struct rw_picks first = {0};
     for (int h = 0; h < survey->host_count; h++) {
         int family = survey->hosts[h].settings[library].family;
         claim.families |= family ? 1U << family : 0;
+        const char *doubt = survey->hosts[h].doubts[library];
+        if (doubt && *doubt && claim.doubted < 0)
+            claim.doubted = h;
         if (!rw_is_set(&survey->hosts[h], library))
             continue;
         struct rw_picks picks = rw_host_picks(&survey->hosts[h], library);

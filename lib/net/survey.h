@@ -22,8 +22,9 @@ struct rw_host {
     struct rw_address control; /* its own address on the way to the other launchers, if known */
     struct rw_endpoints endpoints;
     struct rw_setting settings[RW_LIBRARIES];
-    struct rw_buffer strings; /* holds the name and the settings' text */
-    struct rw_route *routes;  /* one for each anchor */
+    const char *doubts[RW_LIBRARIES]; /* why a library may not see its setting; NULL or empty */
+    struct rw_buffer strings;         /* holds the name and the settings' text */
+    struct rw_route *routes;          /* one for each anchor */
     int probe_port;
 };
 
@@ -101,6 +102,7 @@ struct rw_claim {
     int host;          /* the first with a setting, or -1 */
     int unmatched;     /* the first whose setting matches nothing, or -1 */
     int uneven;        /* the first with another number of interfaces than `host`, or -1 */
+    int doubted;       /* the first where the library may not see it, or -1 */
     int count;         /* of interfaces, the least of any host */
     unsigned families; /* a bit for each address family that some host was told to use */
     int anchors[RW_MAX_PICKS];
@@ -133,6 +135,10 @@ void rw_path_fail(struct rw_path *path, struct rw_failure failure);
  * is symmetric, so each pair is tried in both directions. Returns how many. */
 #define RW_MAX_PEERS 64
 int rw_survey_peers(const struct rw_survey *survey, int host, int peers[RW_MAX_PEERS]);
+
+/* Rank 0 listens on the address in its NCCL_COMM_ID. This is the first host that has it: -1 if none
+ * does, and 0 if there is no such address. */
+int rw_survey_comm_id_host(const struct rw_survey *survey);
 
 bool rw_survey_is_one_machine(const struct rw_survey *survey);
 bool rw_survey_skips_proof(const struct rw_survey *survey);

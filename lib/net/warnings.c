@@ -1,4 +1,5 @@
 /* What the user should know of a job that starts all the same. */
+#include "env/nccl_list.h"
 #include "net/phrases.h"
 
 static void end_warning(const struct writer *w)
@@ -17,6 +18,65 @@ static void warn_of_claims(const struct writer *w)
         rw_put_claim_remedy(w, library);
         end_warning(w);
     }
+}
+
+static void warn_of_doubts(const struct writer *w)
+{
+    for (enum rw_library library = 0; library < RW_LIBRARIES; library++) {
+        int h = w->survey->claims[library].doubted;
+        if (h < 0)
+            continue;
+        put(w, "on %s, %s", rw_host_name(w, h), w->survey->hosts[h].doubts[library]);
+        end_warning(w);
+    }
+}
+
+static void warn_of_comm_id(const struct writer *w)
+{
+    int h = rw_survey_comm_id_host(w->survey);
+    if (h <= 0)
+        return;
+    rw_put_setting(w, RW_NCCL_COMM_ID, 0);
+    put(w, " is an address of %s, so NCCL will fail in any group whose first rank is on %s.",
+        rw_host_name(w, h), rw_host_name(w, 0));
+    rw_put_claim_remedy(w, RW_NCCL_COMM_ID);
+    end_warning(w);
+}
+
+/* A plain name that a host lacks is usual, in a list that serves several kinds of host. */
+static bool warn_of_ignored_part(const struct writer *w, enum rw_library library, int h)
+{
+    const struct rw_host *host = &w->survey->hosts[h];
+    struct rw_nccl_list list =
+        rw_nccl_list_parse(host->settings[library].value, RW_NCCL_MAX_INTERFACES);
+    int odd = 0;
+    for (int i = 0; i < list.count; i++) {
+        struct rw_span text = list.entries[i].text;
+        if (rw_nccl_entry_is_odd(&list.entries[i]))
+            put(w, "%s'%.*s'", odd++ ? ", " : "", (int)text.length, text.start);
+    }
+    if (*list.unread)
+        put(w, "%s'%s'", odd ? ", " : "", list.unread);
+    if (!odd && !*list.unread)
+        return false;
+    put(w, " in ");
+    rw_put_setting(w, library, h);
+    put(w, " is ignored by %s.\n", rw_library(library)->name);
+    if (odd)
+        put(w, RW_NCCL_LIST_GRAMMAR);
+    else
+        put(w, "It reads only %d entries.", RW_NCCL_MAX_INTERFACES);
+    end_warning(w);
+    return true;
+}
+
+static void warn_of_ignored_parts(const struct writer *w, enum rw_library library)
+{
+    if (w->survey->claims[library].unmatched >= 0)
+        return;
+    for (int h = 0; h < w->survey->host_count; h++)
+        if (rw_is_set(&w->survey->hosts[h], library) && warn_of_ignored_part(w, library, h))
+            return;
 }
 
 static void warn_of_lost_networks(const struct writer *w, const struct rw_path *main)
@@ -73,7 +133,8 @@ static void warn_of_overruled_option(const struct writer *w, const struct rw_pat
 {
     enum rw_library carrier = w->survey->hosts[0].carrier;
     const struct rw_claim *claim = &w->survey->claims[carrier];
-    if (!claim->paths[0] || claim->paths[0] == main)
+    if (!claim->paths[0] || claim->paths[0] == main ||
+        w->survey->claims[RW_INTERFACE_OPTION].host < 0)
         return;
     rw_put_setting(w, carrier, claim->host);
     put(w, " stands against --interface, and keeps %s on ", rw_library(carrier)->name);
@@ -139,8 +200,13 @@ void rw_explain_warnings(const struct rw_survey *survey, const struct rw_choice 
 {
     const struct writer *w = &(struct writer){survey, warnings};
     warn_of_backends(w);
-    if (!rw_survey_skips_proof(survey))
+    warn_of_doubts(w);
+    warn_of_ignored_parts(w, RW_NCCL);
+    warn_of_ignored_parts(w, RW_NVSHMEM);
+    if (!rw_survey_skips_proof(survey)) {
         warn_of_claims(w);
+        warn_of_comm_id(w);
+    }
     if (!choice)
         return;
     if (!choice->pinned) {

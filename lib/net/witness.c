@@ -199,6 +199,7 @@ static bool describe_self(struct rw_witness *witness, const struct rw_witness_re
     self->skips_proof = request->skip_proof;
     self->control = request->control;
     memcpy(self->settings, witness->settings.of, sizeof self->settings);
+    memcpy(self->doubts, witness->settings.doubts, sizeof self->doubts);
     struct rw_codec codec = rw_proof_writer(&witness->message, RW_PROOF_FACTS);
     rw_code_facts(&codec, self);
     return !codec.failed || rw_fail_memory(error);

@@ -5,10 +5,12 @@ lib_sources += files(
   'host.c',
   'match.c',
   'nics.c',
+  'pinning.c',
   'plan.c',
   'rank.c',
   'request.c',
   'self.c',
   'value.c',
   'variables.c',
+  'warnings.c',
 )

@@ -1,11 +1,13 @@
 /* Matches NICs to seats. Each device of each seat is a claimant, which accepts its nearest NICs. */
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/scoped.h"
-#include "place/host.h"
+#include "env/nccl_list.h"
 #include "place/match.h"
+#include "place/variables.h"
+
+#define HCA "NCCL_IB_HCA"
 
 struct claims {
     struct rw_host *host;
@@ -16,39 +18,88 @@ struct claims {
     int load[RW_MAX_NICS];
 };
 
-/* NCCL_IB_HCA: [^][=]name[:port],... Without "=", names are prefixes. */
-static bool is_listed(const char *list, const struct rw_nic *nic)
+/* NCCL reaches EFA and Slingshot through libfabric, which pays no heed to the list. */
+static bool heeds_hca_list(const struct rw_nic *nic)
 {
-    bool excludes = *list == '^';
-    list += excludes;
-    bool exact = *list == '=';
-    struct rw_span entry;
-    for (const char *rest = list + exact; rw_next_field(&rest, ',', &entry);) {
-        size_t length = strcspn(entry.start, ":,");
-        long port = length < entry.length ? strtol(entry.start + length + 1, NULL, 10) : 0;
-        if (length > 0 && strncmp(nic->name, entry.start, length) == 0 &&
-            (!exact || !nic->name[length]) && (port <= 0 || port == nic->port))
-            return !excludes;
-    }
-    return excludes;
+    return nic->named && (nic->fabric <= RW_ROCE || nic->fabric == RW_IWARP);
+}
+
+/* Where the port is not known, a NIC is left out only if all its ports are. */
+static int port_in(const struct rw_nccl_list *list, const struct rw_nic *nic)
+{
+    enum { MAX_PORT = 30 };
+    bool is_known = nic->port != RW_UNKNOWN;
+    if (is_known && rw_nccl_list_takes(list, nic->name, nic->port))
+        return nic->port;
+    for (int port = 1; port <= MAX_PORT; port++)
+        if ((!is_known || (nic->live_ports & (1 << port))) &&
+            rw_nccl_list_takes(list, nic->name, port))
+            return is_known ? port : RW_UNKNOWN;
+    return 0;
+}
+
+int rw_nic_port(const rw_request *request, const struct rw_nic *nic)
+{
+    const char *text = rw_env_nonempty(&request->rdma.nccl.values, HCA);
+    if (!text || !heeds_hca_list(nic))
+        return nic->port;
+    struct rw_nccl_list list = rw_nccl_list_parse(text, RW_NCCL_MAX_HCAS);
+    return port_in(&list, nic);
 }
 
 /* A site sets NCCL_IB_HCA to keep jobs off its storage and management ports. */
 static void find_usable(struct claims *claims)
 {
     const struct rw_host *host = claims->host;
-    const char *list = rw_env_nonempty(&host->request->user, "NCCL_IB_HCA"), *problem = NULL;
+    const char *problem = NULL;
     bool any = false;
     for (size_t n = 0; n < claims->nics; n++) {
         const struct rw_nic *nic = &host->machine->nics[n];
-        bool is_filtered = list && nic->named && nic->fabric <= RW_ROCE && !is_listed(list, nic);
+        bool is_filtered = heeds_hca_list(nic) && rw_nic_port(host->request, nic) == 0;
         claims->usable[n] = !*nic->problem && !is_filtered;
         any |= claims->usable[n];
         if (!problem || is_filtered)
-            problem = is_filtered ? "NCCL_IB_HCA names none that is live" : nic->problem;
+            problem = is_filtered ? HCA " names none that is live" : nic->problem;
     }
     if (!any)
         rw_strings_add(&host->plan->warnings, "no fabric NIC can be used: %s", problem);
+}
+
+/* As far as is known: a NIC without a name may be the one that is meant. */
+static bool names_a_nic(const struct rw_nccl_list *list, int entry, const rw_machine *machine)
+{
+    for (const struct rw_nic *nic = machine->nics; nic < machine->nics + machine->nic_count; nic++)
+        if (!nic->named || rw_nccl_entry_names(list, entry, nic->name, RW_ANY_PORT))
+            return true;
+    return false;
+}
+
+void rw_warn_of_hca_list(const rw_machine *machine, const struct rw_conf *nccl,
+                         struct rw_strings *warnings)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer ignored = {0};
+    const char *text = rw_env_nonempty(&nccl->values, HCA);
+    if (!text || machine->nic_count == 0)
+        return;
+    struct rw_nccl_list list = rw_nccl_list_parse(text, RW_NCCL_MAX_HCAS);
+    bool any_odd = false;
+    for (int i = 0; i < list.count; i++) {
+        const struct rw_nccl_entry *entry = &list.entries[i];
+        bool is_odd = rw_nccl_entry_is_odd(entry);
+        if (is_odd || (!list.excludes && !names_a_nic(&list, i, machine)))
+            rw_buffer_printf(&ignored, "%s'%.*s'", ignored.length ? ", " : "",
+                             (int)entry->text.length, entry->text.start);
+        any_odd |= is_odd;
+    }
+    const char *origin = rw_env_get(&nccl->origins, HCA);
+    if (ignored.length > 0)
+        rw_strings_add(warnings, "NCCL ignores %s in " HCA " (set %s)%s", ignored.data, origin,
+                       any_odd ? ", wholly or after the port. " RW_NCCL_LIST_GRAMMAR
+                               : ": this host has no such NIC");
+    if (*list.unread)
+        rw_strings_add(warnings, "NCCL ignores '%s' in " HCA " (set %s): it reads only %d entries",
+                       list.unread, origin, RW_NCCL_MAX_HCAS);
+    warnings->failed |= ignored.failed;
 }
 
 static size_t device_of(const struct claims *claims, size_t claim)
@@ -114,7 +165,7 @@ static void give_away(struct claims *claims, size_t n)
         give(claims, poorest, n);
 }
 
-static void explain(const struct claims *claims, size_t claim)
+static void conclude(const struct claims *claims, size_t claim)
 {
     static const char *const ways[] = {
         [RW_PIX] = "on the same PCIe switch",    [RW_PXB] = "across PCIe switches",
@@ -127,6 +178,7 @@ static void explain(const struct claims *claims, size_t claim)
     size_t ties = 0;
     for (size_t n = 0; n < claims->nics; n++)
         ties += claims->accepts[claim * claims->nics + n];
+    seat->rank->nics_are_tied = ties > seat->nic_count;
     int load = claims->load[seat->nics[0] - claims->host->machine->nics];
     rw_strings_add(&seat->rank->reasons,
                    "nics: the nearest and fastest that are live: %zu %s; %s carries %d rank%s",
@@ -145,6 +197,10 @@ bool rw_place_nics(struct rw_host *host, rw_error *error)
     if (!accepts || !choice)
         return rw_fail_memory(error);
     struct claims claims = {host, count, nics, per_seat, accepts, {0}, {0}};
+    const struct rw_conf *nccl = &host->request->rdma.nccl;
+    if (rw_env_get(&nccl->doubts, HCA))
+        rw_strings_add(&host->plan->warnings, "%s", rw_env_get(&nccl->doubts, HCA));
+    rw_warn_of_hca_list(host->machine, nccl, &host->plan->warnings);
     find_usable(&claims);
     for (size_t claim = 0; claim < count; claim++)
         accept_nearest(&claims, claim);
@@ -157,6 +213,6 @@ bool rw_place_nics(struct rw_host *host, rw_error *error)
         if (claims.load[n] == 0)
             give_away(&claims, n);
     for (size_t claim = 0; claim < count; claim += per_seat)
-        explain(&claims, claim);
+        conclude(&claims, claim);
     return true;
 }

@@ -30,7 +30,8 @@ struct rw_rank {
     bool may_bind;        /* false where a file stands in for the machine */
 
     struct rw_strings nics;
-    int nic_distance; /* enum rw_distance, of the first */
+    int nic_distance;   /* enum rw_distance, of the first */
+    bool nics_are_tied; /* whether NICs that it did not get are as near and as fast */
 
     struct rw_env env; /* the variables for it, but for masks */
     struct rw_env masks;

@@ -7,7 +7,6 @@
 
 #include "accel/open.h"
 #include "base/text.h"
-#include "env/settings.h"
 #include "launcher/launcher.h"
 #include "place/value.h"
 
@@ -95,9 +94,6 @@ static void apply_tuning(rw_request *request)
     request->mask = tuning->mask;
     request->no_preflight = tuning->no_preflight;
     request->interface = tuning->interface;
-    request->join_timeout = request->join_timeout_us == RW_UNKNOWN
-                                ? RW_UNKNOWN
-                                : (int)((request->join_timeout_us + RW_SECOND - 1) / RW_SECOND);
 }
 
 static bool set(rw_request *request, const struct option *option, const char *text,
@@ -158,10 +154,10 @@ static bool fill(rw_request *request, char *const *environment, rw_error *error)
     apply_tuning(request);
     rw_env_copy(&request->user, &request->env);
     rw_env_forget_exported(&request->user);
-    if (!rw_nccl_conf_import(&request->user, "NCCL_IB_HCA", error))
-        return false;
-    return request->env.failed || request->user.failed ? rw_fail_memory(error)
-                                                       : read_variables(request, error);
+    if (request->env.failed || request->user.failed ||
+        !rw_rdma_settings_read(&request->rdma, &request->user))
+        return rw_fail_memory(error);
+    return read_variables(request, error);
 }
 
 rw_request *rw_request_new(char *const *environment, rw_error *error)
@@ -181,6 +177,7 @@ void rw_request_free(rw_request *request)
         return;
     rw_env_free(&request->env);
     rw_env_free(&request->user);
+    rw_rdma_settings_free(&request->rdma);
     free(request->topology);
     free(request->asked.interface);
     free(request->master_addr);

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/environment.h"
 #include "base/error.h"
+#include "env/rdma.h"
 
 enum { RW_MAX_LOCAL_RANKS = 4096, RW_THREADS_AUTO = 0 };
 
@@ -35,6 +36,7 @@ struct rw_tuning {
 struct rw_request {
     struct rw_env env;  /* as given: masks and the launcher hold, whoever set them */
     struct rw_env user; /* the same, less what an outer rankwire chose */
+    struct rw_rdma_settings rdma;
     char *topology;
     int accelerator; /* enum rw_accelerator */
     int backend;     /* enum rw_backend */
@@ -45,8 +47,9 @@ struct rw_request {
     int dp_local_rank, replica_rank;
     int assigned_device; /* the ordinal that a scheduler gave this process, whatever its rank */
     bool mask;
-    bool no_tuning;         /* do nothing to a rank that torchrun would not */
-    struct rw_tuning asked; /* the members of the same names follow from these and `no_tuning` */
+    bool no_tuning;          /* do nothing to a rank that torchrun would not */
+    struct rw_tuning asked;  /* the members of the same names follow from these and `no_tuning` */
+    bool virtual_local_rank; /* whether every rank will be told LOCAL_RANK=0 */
     bool lenient;      /* for `run`: where devices are too few and nothing was asked, share them */
     bool meets_others; /* whether a meeting will find out who shares a device, so none need guess */
     bool overridden;   /* whether an option came from elsewhere than the environment */
@@ -56,7 +59,6 @@ struct rw_request {
     char *master_addr;
     int master_port;
     rw_time join_timeout_us;
-    int join_timeout; /* the same in seconds, rounded up */
     bool no_preflight;
 };
 

@@ -1,15 +1,17 @@
-/* nccl.conf, and each library's grammar for naming interfaces. */
+/* The libraries' files, their grammars for naming interfaces and NICs, and our options' values. */
 #include "fuzz.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "base/file.h"
+#include "env/nccl_list.h"
 #include "env/settings.h"
+#include "place/value.h"
 
 static struct rw_endpoints make_endpoints(void)
 {
@@ -40,32 +42,71 @@ static void pick_with_each(const struct rw_setting *setting)
     }
 }
 
-/* One reader looks for a variable and the other takes them all. They must agree. */
-static void read_as_nccl_conf(const char *path)
+static void count_setting(void *count, const char *name, const char *value, const char *path)
+{
+    check(!strchr(name, '\n') && !strchr(value, '\n') && *path);
+    ++*(size_t *)count;
+}
+
+static void read_as_each_conf(const char *folder)
 {
     RW_AUTO(rw_env_free) struct rw_env env = {0};
-    RW_AUTO(rw_settings_free) struct rw_settings some = {0}, all = {0};
+    RW_AUTO(rw_conf_free) struct rw_conf nccl = {0};
+    RW_AUTO(rw_settings_free) struct rw_settings settings = {0};
     rw_error error;
-    rw_env_set(&env, "NCCL_CONF_FILE", "%s", path);
-    check(rw_settings_read(&some, &env, NULL, &error) && rw_settings_read_nccl(&all, &env, &error));
-    const char *one = rw_env_get(&some.values, "NCCL_SOCKET_IFNAME");
-    const char *other = rw_env_get(&all.values, "NCCL_SOCKET_IFNAME");
-    check(one && other ? strcmp(one, other) == 0 : one == other);
-    pick_with_each(&some.of[RW_NCCL]);
+    rw_env_set(&env, "NCCL_CONF_FILE", "%s/ucx.conf", folder);
+    rw_env_set(&env, "NVSHMEM_CONF_FILE", "%s/ucx.conf", folder);
+    rw_env_set(&env, "UCX_CONFIG_DIR", "%s", folder);
+    /* It overrules the file, in which a name would go to the resolver. */
+    rw_env_set(&env, "NCCL_COMM_ID", "10.0.0.1:1");
+    rw_conf_visit_ucx(&env, count_setting, &(size_t){0});
+    if (!rw_conf_read_nccl(&nccl, &env, &error))
+        return;
+    check(nccl.values.count == nccl.origins.count);
+    check(rw_settings_read(&settings, &env, NULL, &error));
+    pick_with_each(&settings.of[RW_NCCL]);
+    pick_with_each(&settings.of[RW_NVSHMEM]);
+}
+
+/* A list and its negation must divide the names between them. */
+static void read_as_hca_list(const char *text)
+{
+    struct rw_nccl_list list = rw_nccl_list_parse(text, RW_NCCL_MAX_HCAS), negated = list;
+    negated.excludes = !list.excludes;
+    check(rw_nccl_list_takes(&list, "mlx5_0", 1) != rw_nccl_list_takes(&negated, "mlx5_0", 1));
+    for (int i = 0; i < list.count; i++)
+        check(list.entries[i].name.length <= list.entries[i].text.length &&
+              list.entries[i].text.start + list.entries[i].text.length <= text + strlen(text));
+}
+
+static void read_as_value(const char *text)
+{
+    rw_error wanted;
+    rw_time span;
+    int number;
+    bool on;
+    if (rw_value_integer(text, 0, 1000000, &number, &wanted))
+        check(rw_value_seconds(text, &span, &wanted) && span == number * RW_SECOND &&
+              rw_value_switch(text, &on, &wanted) && on == (number != 0));
+    check(!rw_value_seconds(text, &span, &wanted) || span >= 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    char path[PATH_MAX];
-    int file = memfd_create("nccl.conf", MFD_CLOEXEC);
+    char folder[] = "/tmp/rankwire-fuzz-XXXXXX", path[PATH_MAX];
+    check(mkdtemp(folder));
+    snprintf(path, sizeof path, "%s/ucx.conf", folder);
+    int file = creat(path, 0600);
     check(file >= 0 && rw_write_all(file, data, size));
-    snprintf(path, sizeof path, "/proc/self/fd/%d", file);
-    read_as_nccl_conf(path);
     close(file);
+    read_as_each_conf(folder);
+    check(unlink(path) == 0 && rmdir(folder) == 0);
 
     char *text = text_of(data, size);
     pick_with_each(&(struct rw_setting){text, "", 0});
     pick_with_each(&(struct rw_setting){text, "", AF_INET6});
+    read_as_hca_list(text);
+    read_as_value(text);
     free(text);
     return 0;
 }

@@ -1,5 +1,6 @@
 """One host. Each test breaks one thing on a sound machine, and expects to hear of that alone."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -122,6 +123,51 @@ def test_a_driver_that_hangs_leaves_the_rest_to_be_checked(doctor, gpus, tmp_pat
     report = doctor(gpus, LD_LIBRARY_PATH=tmp_path, RANKWIRE_PROBE_TIMEOUT=1)
     report.finding("discovery-failed", "error", "did not answer nvml", "dmesg")
     assert report.ids == ["discovery-failed", "port-down"]
+
+
+def make_stuck(tree, path):
+    """Whoever opens it waits for ever."""
+    (tree.root / path).unlink(missing_ok=True)
+    os.mkfifo(tree.root / path)
+
+
+@pytest.mark.parametrize(
+    ("path", "subject"),
+    [
+        ("sys/class/infiniband/mlx5_0/ports/1/gids/3", "the fabric"),
+        ("sys/devices/pci0000:10/0000:10:01.0/config", "PCI settings"),
+        ("sys/class/infiniband/mlx5_0/ports/1/state", "the machine's devices"),
+    ],
+)
+def test_a_read_that_hangs_leaves_the_rest_to_be_checked(doctor, gpus, path, subject):
+    gpus.roce("mlx5_0")
+    gpus.nvidia("0000:15:00.0", 0, "10")
+    gpus.write("proc/self/limits", "Max open files 100 100 files")
+    for bridge in gpus.device("0000:14:00.0").parents[:3] if "config" in path else ():
+        make_stuck(gpus, bridge / "config")
+    make_stuck(gpus, path)
+    report = doctor(gpus, NCCL_IB_GID_INDEX=3, RANKWIRE_PROBE_TIMEOUT=1)
+    report.finding("timed-out", "unchecked", subject, "dmesg")
+    assert report.ids == ["open-files-low", "timed-out"]
+
+
+def test_a_check_that_hangs_does_not_hold_up_a_job(start, lab, gpus):
+    make_stuck(gpus, "proc/self/limits")
+    host = lab.host("solo")
+    job = start(host, "run --no-python echo started", gpus, CUDA_VISIBLE_DEVICES="0,5")
+    assert job.exits(0, "a mask names 2 devices").stdout == "started\n"
+    assert host.is_left_empty()
+
+
+def test_plan_and_doctor_read_a_list_of_nics_alike(doctor, start, trio, gpus):
+    gpus.nic("mlx5_2", "0000:17:00.0", 0, "10", ports=((4, 400), (4, 200)))
+    for value in ("mlx5_2:2", "^mlx5_2:1", "mlx5_2:3,mlx5_1", "mlx5_0:0,mlx5_1", "mlx5_2::1", ","):
+        ports = doctor(gpus, NCCL_IB_HCA=value)["hosts"][0]["ports"]
+        plan = json.loads(start(trio[0], "plan --json", gpus, NCCL_IB_HCA=value).exits(0).stdout)
+        assert {nic for rank in plan["ranks"] for nic in rank["nics"]} == {
+            port["name"].split(":")[0] for port in ports if port["selected"]
+        }, value
+    doctor(gpus, NCCL_IB_HCA="mlx5_0, mlx5_1").only("hca-ignored", "warning", "' mlx5_1'")
 
 
 def test_a_topology_file_that_nccl_cannot_read(doctor, gpus):

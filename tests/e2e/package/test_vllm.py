@@ -11,9 +11,11 @@ import sys
 
 import pytest
 from lab import Nic
+from placement.trees import Tree
 
 from .common import INSIDE, need_python, records
 
+PER_WORKER = ("UCX_NET_DEVICES", "NVSHMEM_HCA_LIST")
 TELLS = """\
 import json, os, sys
 print(json.dumps({"words": sys.argv[1:], "env": dict(os.environ)}))
@@ -61,14 +63,13 @@ def flags_of(given):
 
 
 def test_one_host(serve, host):
-    (given,) = records(serve(host, "--tp 2"))
+    (given,) = records(serve(host, "--tp 2 --bind numa"))
     assert given["words"][:3] == ["serve", "a model", "--port=1"]
     assert flags_of(given) == {
         "port=1": "",
         "data-parallel-size": "4",
         "pipeline-parallel-size": "1",
         "tensor-parallel-size": "2",
-        "device-ids": "0,1,2,3,4,5,6,7",
         "numa-bind": "",
         "numa-bind-nodes": "0 0 0 0 1 1 1 1",
         "numa-bind-cpus": " ".join(["0-15,32-47"] * 4 + ["16-31,48-63"] * 4),
@@ -76,13 +77,30 @@ def test_one_host(serve, host):
     pairs = [f"0000:{bus}{gpu}:00.0=0000:{bus}6:00.0" for bus in "1389" for gpu in "45"]
     assert given["env"]["VLLM_GPU_NIC_PCIE_MAPPING"] == ",".join(pairs)
     assert given["env"]["VLLM_NIC_SELECTION_VARS"] == "UCX_NET_DEVICES:1,NVSHMEM_HCA_LIST:1"
-    assert given["env"]["VLLM_WORKER_MULTIPROC_METHOD"] == "spawn"
+    assert given["env"]["UCX_NET_DEVICES"] == "lo"
+
+
+def test_vllms_own_binding_is_overruled_only_on_request(serve, host):
+    """With lists it would force memory to one node, and --device-ids would switch it off."""
+    default, untuned, unbound = records(
+        *(serve(host, flags) for flags in ("", "--no-tuning --bind cores", "--bind none"))
+    )
+    assert [name for name in flags_of(default) if "numa" in name or "device" in name] == []
+    assert flags_of(untuned) == flags_of(default)
+    assert not [name for name in untuned["env"] if name.startswith(("VLLM", "UCX", "NVSHMEM"))]
+    assert flags_of(unbound) == flags_of(default) | {"no-numa-bind": ""}
+
+
+def test_a_binding_beyond_the_engines_numa_node_is_refused(rankwire, host, tmp_path):
+    tree = Tree(tmp_path / "root", nodes=4)
+    tree.nvidia("0000:10:00.0", 1)
+    words = rankwire, "plan", "--format=vllm", "--bind=socket"
+    host.start(*words, env={"RANKWIRE_SYSROOT": tree.root}).exits(125, "within its device's NUMA")
 
 
 def test_a_mask_and_the_users_own_settings_stand(serve, host):
     (given,) = records(serve(host, "", CUDA_VISIBLE_DEVICES="7,2", UCX_NET_DEVICES="all"))
-    assert flags_of(given)["device-ids"] == "0,1"
-    assert "no-numa-bind" in flags_of(given)
+    assert flags_of(given)["data-parallel-size"] == "2"
     env = given["env"]
     assert env["VLLM_GPU_NIC_PCIE_MAPPING"] == "0000:95:00.0=0000:96:00.0,0000:34:00.0=0000:36:00.0"
     assert (env["VLLM_NIC_SELECTION_VARS"], env["UCX_NET_DEVICES"]) == ("NVSHMEM_HCA_LIST:1", "all")
@@ -91,8 +109,7 @@ def test_a_mask_and_the_users_own_settings_stand(serve, host):
 def test_other_vendors_get_no_map(serve, host):
     tiles = {"ZE_FLAT_DEVICE_HIERARCHY": "COMPOSITE", "ZE_AFFINITY_MASK": "0.0,1.0"}
     amd, intel = records(serve(host, "", "amd"), serve(host, "", "intel", **tiles))
-    assert flags_of(amd)["device-ids"] == "0,1,2,3"
-    assert "device-ids" not in flags_of(intel)
+    assert [flags_of(given)["data-parallel-size"] for given in (amd, intel)] == ["4", "2"]
     assert not [name for name in amd["env"] | intel["env"] if "_NIC_" in name]
 
 
@@ -155,7 +172,7 @@ def test_vllm_itself_reads_what_was_planned(serve, serve_on_two_hosts, host, ran
         {
             "device": rank["ordinal"],
             "numactl": f"--physcpubind={rank['cpus']} --membind={rank['numa']}",
-            "env": {name: rank["env"][name] for name in ("UCX_NET_DEVICES", "NVSHMEM_HCA_LIST")},
+            "env": {name: rank["env"][name].split(",")[0] for name in PER_WORKER},
         }
         for rank in plan["ranks"]
     ]

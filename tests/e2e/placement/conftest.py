@@ -44,6 +44,13 @@ class Host:
             for rank in self.json(f"plan {words}", **variables)["ranks"]
         )
 
+    def tuning(self, words="", **variables):
+        """For each rank, the variables of the libraries."""
+        return [
+            {name: value for name, value in env.items() if not name.startswith("RANKWIRE_")}
+            for env in self.column("env", words, **variables)
+        ]
+
     def warnings(self, words="", **variables):
         return "\n".join(self.json(f"plan {words}", **variables)["warnings"])
 

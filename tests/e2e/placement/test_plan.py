@@ -1,4 +1,4 @@
-"""Layouts, binding, variables, and the forms in which plan and topo print."""
+"""Layouts, binding, and the forms in which plan and topo print."""
 
 import fcntl
 import json
@@ -41,7 +41,8 @@ def test_ranks_run_dp_then_pp_then_tp(host):
         ("--devices-per-rank 9", 125, "needs 9"),
         ("--devices-per-rank 2 --ranks-per-device 2", 125, "cannot both"),
         ("--nproc-per-node xpu", 125, "no Intel device"),
-        ("--nnodes 16777216", 125, "limit"),
+        ("--nnodes 1048577 --nproc-per-node 1", 2, "from 1 to 1048576"),
+        ("--nnodes 1048576 --nproc-per-node 17 --accelerator cpu", 125, "limit"),
         ("--tp 0", 2, "--tp is '0'"),
         ("--bind tight", 2, "auto, cores, l3, numa, socket or none"),
         ("--nproc-per-node many", 2, "auto, gpu, xpu, cpu"),
@@ -114,48 +115,6 @@ def test_threads(host):
     assert (threads(""), threads("--threads 3"), threads("--threads auto")) == (None, "3", "4")
 
 
-def nic_variables(host, **variables):
-    env = host.column("env", **variables)[-1]
-    return {name: value for name, value in env.items() if not name.startswith("RANKWIRE_")}
-
-
-def test_nic_variables_give_way_to_the_users(host):
-    nvshmem = {"NVSHMEM_HCA_LIST": "mlx5_3:1", "NVSHMEM_ENABLE_NIC_PE_MAPPING": "1"}
-    ucx = {"UCX_NET_DEVICES": "mlx5_3:1"}
-    assert nic_variables(host) == nic_variables(host, UCX_TLS="rc,cuda_copy") == nvshmem | ucx
-    assert nic_variables(host, NVSHMEM_HCA_PE_MAPPING="mlx5_0:1:8") == ucx
-    for theirs in ({"UCX_NET_DEVICES": "all"}, {"UCX_TLS": "tcp,sm"}, {"UCX_TLS": "^ib"}):
-        assert nic_variables(host, **theirs) == nvshmem
-
-
-@pytest.mark.parametrize("kinds", [("Unknown", "Unknown"), ("InfiniBand", "Ethernet")])
-def test_nics_are_not_pinned_where_that_would_break_a_transport(bare, kinds):
-    for node, kind in enumerate(kinds):
-        bare.tree.nvidia(f"0000:{node}4:00.0", node)
-        bare.tree.nic(f"nic{node}", f"0000:{node}5:00.0", node, kind=kind)
-    assert bare.column("nics") == [["nic0"], ["nic1"]]
-    assert nic_variables(bare) == {}
-
-
-def test_the_sites_choice_of_nics_stands(host):
-    assert {n[0] for n in host.column("nics", NCCL_IB_HCA="=mlx5_0:1,mlx5_3")} == {
-        "mlx5_0",
-        "mlx5_3",
-    }
-    assert host.column("nics", NCCL_IB_HCA="^mlx5_0")[0] == ["mlx5_1"]
-    assert "NCCL_IB_HCA" in host.warnings(NCCL_IB_HCA="=mlx5")
-
-
-def test_oneccl_is_told_the_local_ranks(hosts):
-    assert nic_variables(hosts["intel"]) == {
-        "CCL_ATL_TRANSPORT": "ofi",
-        "CCL_PROCESS_LAUNCHER": "none",
-        "CCL_LOCAL_RANK": "11",
-        "CCL_LOCAL_SIZE": "12",
-    }
-    assert nic_variables(hosts["intel"], CCL_PROCESS_LAUNCHER="pmix", CCL_ATL_TRANSPORT="mpi") == {}
-
-
 def test_the_table_and_its_reasons(host):
     lines = host.text("plan --explain").split("\n")
     assert lines[2].split() == ["RANK", "DEVICE", "PCI", "NUMA", "CPUS", "BOUND", "NICS"]
@@ -208,7 +167,7 @@ def test_names_stay_text(bare):
     assert shown in picture.itertext()
     assert shown in bare.text("topo --topology -", stdin=hostile)
     assert bare.column("nics", "--topology -", stdin=hostile) == [[shown]]
-    assert nic_variables(bare, RANKWIRE_TOPOLOGY="-", stdin=hostile) == {}
+    assert bare.tuning("--topology -", stdin=hostile) == [{}]
 
 
 def test_the_c_example_against_the_installed_library(rankwire, host, cc, stand_ins, tmp_path):

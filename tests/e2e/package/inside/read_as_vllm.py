@@ -51,12 +51,12 @@ def describe_worker(config, local_rank):
         mock.patch.dict(os.environ),
         mock.patch.object(vllm_net_devices, "Path", lambda path: SYSROOT / path.lstrip("/")),
     ):
-        before = set(os.environ)
+        before = set(os.environ.items())
         vllm_net_devices.set_worker_net_device(local_rank, config)
         return {
-            "device": parallel.assigned_physical_gpu_ids[parallel.get_local_gpu_index(local_rank)],
+            "device": parallel.get_local_gpu_index(local_rank),
             "numactl": numa_utils._get_numactl_worker_args(parallel, local_rank),
-            "env": {name: os.environ[name] for name in set(os.environ) - before},
+            "env": {name: value.split(",")[0] for name, value in set(os.environ.items()) - before},
         }
 
 

@@ -1,0 +1,129 @@
+#include "env/rdma.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "net/interfaces.h"
+
+long long rw_nccl_number(const struct rw_conf *nccl, const char *name, long long otherwise)
+{
+    const char *text = rw_env_nonempty(&nccl->values, name);
+    char *end = NULL;
+    long long number = text ? strtoll(text, &end, 0) : 0;
+    return end != text ? number : otherwise;
+}
+
+static bool nccl_does_without(const struct rw_conf *nccl)
+{
+    const char *transport = rw_env_get(&nccl->values, "NCCL_NET");
+    return rw_nccl_number(nccl, "NCCL_IB_DISABLE", 0) != 0 ||
+           (transport && strcasecmp(transport, "Socket") == 0) ||
+           rw_env_get(&nccl->doubts, "NCCL_IB_DISABLE") || rw_env_get(&nccl->doubts, "NCCL_NET");
+}
+
+/* For UCX_TLS and FI_PROVIDER: [^]name,... Whether the list leaves out any of `wanted` by name, or
+ * names none of them. Those are prefixes, and end with NULL. */
+static bool leaves_out(const char *list, const char *const *wanted)
+{
+    bool excludes = *list == '^', names_one = false;
+    struct rw_span entry;
+    for (const char *rest = list + excludes; rw_next_field(&rest, ',', &entry);)
+        for (const char *const *prefix = wanted; *prefix; prefix++)
+            names_one |= rw_starts_with(entry.start + (*entry.start == '\\'), *prefix);
+    return excludes == names_one;
+}
+
+/* Takes a setting from wherever it comes: to leave a library alone is never wrong. */
+static void consider(void *context, const char *name, const char *value, const char *path)
+{
+    static const char *const ucx_verbs[] = {"all", "ib", "rc", "ud", "dc", NULL};
+    static const char *const libfabric_rdma[] = {"verbs", "mlx", "ucx", "psm", "efa", "cxi", NULL};
+    struct rw_rdma_settings *settings = context;
+    (void)path;
+    if (strcmp(name, "UCX_NET_DEVICES") == 0)
+        settings->ucx_is_set = true;
+    else if (strcmp(name, "UCX_TLS") == 0)
+        settings->is_off |= leaves_out(value, ucx_verbs);
+    else if (strcmp(name, "FI_PROVIDER") == 0 && *value)
+        settings->is_off |= leaves_out(value, libfabric_rdma);
+    else if (strcmp(name, "NVSHMEM_REMOTE_TRANSPORT") == 0)
+        settings->is_off |= strcasecmp(value, "none") == 0;
+    else if (rw_starts_with(name, "NVSHMEM_HCA_") ||
+             strcmp(name, "NVSHMEM_ENABLE_NIC_PE_MAPPING") == 0)
+        settings->nvshmem_is_set = true;
+}
+
+static void consider_all(struct rw_rdma_settings *settings, const struct rw_env *variables)
+{
+    for (size_t i = 0; i < variables->count; i++) {
+        const char *entry = variables->entries[i];
+        char name[64] = "";
+        size_t length = strcspn(entry, "=");
+        memcpy(name, entry, RW_MIN(length, sizeof name - 1));
+        consider(settings, name, entry + length + 1, NULL);
+    }
+}
+
+static bool is_bridge(const char *interface)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/sys/class/net/%s/bridge", interface);
+    return access(path, F_OK) == 0;
+}
+
+static bool carries_ucx_tcp(const struct rw_endpoints *endpoints, int at)
+{
+    const struct rw_endpoint *endpoint = &endpoints->at[at];
+    if (!endpoint->running || rw_is_ipv6_link_local(&endpoint->address) ||
+        strpbrk(endpoint->name, ":,"))
+        return false;
+    for (int i = 0; i < at; i++)
+        if (strcmp(endpoints->at[i].name, endpoint->name) == 0 &&
+            !rw_is_ipv6_link_local(&endpoints->at[i].address))
+            return false;
+    return true;
+}
+
+/* Newer releases of UCX pass over bridges, and complain of one that is named. Older ones need it
+ * where the host has nothing else. */
+static void add_tcp_devices(struct rw_strings *devices, const struct rw_endpoints *endpoints)
+{
+    RW_AUTO(rw_strings_free) struct rw_strings bridges = {0};
+    bool reaches_out = false;
+    for (int i = 0; i < endpoints->count; i++) {
+        const struct rw_endpoint *endpoint = &endpoints->at[i];
+        if (!endpoint->first_of_family || !carries_ucx_tcp(endpoints, i))
+            continue;
+        bool bridge = is_bridge(endpoint->name);
+        rw_strings_add(bridge ? &bridges : devices, "%s", endpoint->name);
+        reaches_out |= !bridge && !rw_is_loopback(&endpoint->address);
+    }
+    for (size_t i = 0; !reaches_out && i < bridges.count; i++)
+        rw_strings_add(devices, "%s", bridges.at[i]);
+    devices->failed |= bridges.failed;
+}
+
+bool rw_rdma_settings_read(struct rw_rdma_settings *settings, const struct rw_env *env)
+{
+    RW_AUTO(rw_conf_free) struct rw_conf nvshmem = {0};
+    RW_AUTO(rw_endpoints_free) struct rw_endpoints endpoints = {0};
+    settings->is_off = !rw_conf_read_nccl(&settings->nccl, env, &settings->problem) ||
+                       nccl_does_without(&settings->nccl);
+    rw_conf_read_nvshmem(&nvshmem, env);
+    consider_all(settings, env);
+    consider_all(settings, &settings->nccl.values);
+    consider_all(settings, &nvshmem.values);
+    rw_conf_visit_ucx(env, consider, settings);
+    if (rw_read_endpoints(&endpoints, &(rw_error){""}))
+        add_tcp_devices(&settings->tcp_devices, &endpoints);
+    return !rw_conf_failed(&nvshmem) && !settings->tcp_devices.failed;
+}
+
+void rw_rdma_settings_free(struct rw_rdma_settings *settings)
+{
+    rw_conf_free(&settings->nccl);
+    rw_strings_free(&settings->tcp_devices);
+}

@@ -1,0 +1,21 @@
+/* What the user and the site have said of this host's RDMA NICs, to any library. */
+#pragma once
+
+#include "base/string_list.h"
+#include "env/conf.h"
+
+struct rw_rdma_settings {
+    struct rw_conf nccl;
+    bool is_off;     /* whether some library is, or may be, told to do without RDMA */
+    bool ucx_is_set; /* whether its NICs are chosen already */
+    bool nvshmem_is_set;
+    struct rw_strings tcp_devices; /* what UCX would use for TCP, which a list of NICs must keep */
+    rw_error problem;              /* why NCCL's files were not read, or empty */
+};
+
+/* Fills a zeroed one. False without memory. */
+bool rw_rdma_settings_read(struct rw_rdma_settings *settings, const struct rw_env *env);
+void rw_rdma_settings_free(struct rw_rdma_settings *settings);
+
+/* As NCCL reads one: in C's syntax, whatever follows it, and not at all if it is a word. */
+long long rw_nccl_number(const struct rw_conf *nccl, const char *name, long long otherwise);
