@@ -91,7 +91,6 @@ class TestNoTuning:
         for host in hosts:
             (host.folder / "hosts").write_text("127.0.0.1 localhost\n10.20.0.1 alpha\n")
         flags = f"--nnodes {count} --nproc-per-node 2 --master-addr 10.20.0.1".split()
-        flags.append("--rdzv-id=job")
         machine["LANG"] = "C.UTF-8"  # In the C locale, torchrun's Python would export another.
 
         def under(*launcher):
@@ -103,10 +102,10 @@ class TestNoTuning:
                 0,
             )
             # These differ in value from run to run, and importing torch sets KMP_ variables.
-            chance = ("MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_ERROR_FILE")
+            chance = re.compile("MASTER_.*|TORCHELASTIC_(ERROR_FILE|RUN_ID)")
             return {
                 rank: {
-                    name: name in chance or value
+                    name: bool(chance.match(name)) or value
                     for name, value in env.items()
                     if not name.startswith(("RANKWIRE_", "KMP_"))
                 }
