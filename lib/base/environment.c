@@ -165,7 +165,7 @@ static void read_marks(const char *list, struct rw_env *marks)
 
 void rw_env_forget_exported(struct rw_env *env)
 {
-    RW_AUTO(rw_env_free) struct rw_env marks = {0};
+    struct rw_env marks = {0};
     RW_AUTO(rw_buffer_free) struct rw_buffer mark = {0};
     const char *list = rw_env_get(env, EXPORTED);
     if (!list)
@@ -183,6 +183,7 @@ void rw_env_forget_exported(struct rw_env *env)
     env->entries[kept] = NULL;
     env->count = kept;
     env->failed |= marks.failed || mark.failed;
+    rw_env_free(&marks);
     reindex(env);
     rw_env_unset(env, EXPORTED);
 }

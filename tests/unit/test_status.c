@@ -47,7 +47,8 @@ TEST(clients_past_the_bound_are_counted_and_the_one_that_waits_is_kept)
     }
     records[MOST_CLIENTS - 1] =
         (struct client_record){RW_LOOPBACK, 1, true, {0, RW_SECOND, true, .key = "/epoch"}};
-    const struct inspection task = {.store = {9 * RW_SECOND, 2, 1000000, MOST_CLIENTS}};
+    const struct inspection task = {
+        .store = {9 * RW_SECOND, 2, 1000000, .record_count = MOST_CLIENTS}};
 
     struct lines lines = {.room = ROOM_FOR_A_HOST};
     lines_add(&lines, "job", "{si}", "world_size", 2);

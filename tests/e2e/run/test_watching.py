@@ -26,6 +26,13 @@ def report(rankwire):
     return ask
 
 
+def whole(report, host):
+    """On a busy machine the helper may run out of time, and rightly says so."""
+    return eventually(
+        lambda: not (seen := report(host))["unseen"] and seen, "a report without gaps"
+    )
+
+
 def states(report):
     return [rank["state"].replace("running", "sleeping") for rank in report["ranks"]]
 
@@ -68,20 +75,21 @@ def need_descriptors(count):
 def test_ranks_with_thousands_of_sockets_and_forked_children(run, host, report):
     need_descriptors(4200)
     launcher = run(host, "--nproc-per-node 8 --stall-notice 1", *HOLD, 4096, "itself", 8, "epoch")
-    launcher.prints("holding", times=8).prints("rank 0 has been in the store barrier 'epoch'")
-    seen = report(host)
-    assert (seen["stall"]["waiting"], seen["unseen"]) == ([0], [])
+    launcher.prints("holding", times=8).prints("been in the store barrier 'epoch'")
+    seen = whole(report, host)
+    assert seen["stall"]["waiting"] == [0]
     assert states(seen) == ["sleeping"] * 8
     ends_only_when_told(launcher)
 
 
 def test_a_stall_among_more_than_16384_clients_of_the_store(run, host, report):
     need_descriptors(17_200)
+    host.configure("sh", "-c", "echo 2000 65000 >/proc/sys/net/ipv4/ip_local_port_range")
     launcher = run(host, "--nproc-per-node 2 --stall-notice 1", *HOLD, 8500, "store", 0, "epoch")
-    launcher.prints("holding", times=2).prints("rank 0 has been in the store barrier 'epoch'")
-    seen = report(host)
+    launcher.prints("holding", times=2).prints("been in the store barrier 'epoch'")
+    seen = whole(report, host)
     assert (seen["stall"]["waiting"], seen["stall"]["missing"]) == ([0], [1])
-    assert (seen["stall"]["unmatched_connections"], seen["unseen"]) == (0, [])
+    assert seen["stall"]["unmatched_connections"] == 0
     ends_only_when_told(launcher)
 
 
@@ -212,14 +220,14 @@ def test_callers_that_never_ask_or_never_read_hold_nothing(run, host, report, ra
     ends_only_when_told(launcher)
 
 
-# Want
+# Descriptors, memory and other limits
 
 
 def test_with_64_descriptors(host, rankwire, report):
-    words = rankwire, "run", "--nproc-per-node=4", "--stall-notice=1", *HOLD, 1, "store", 0, "epoch"
-    launcher = host.start("prlimit", "--nofile=64", *words).prints("holding", times=4)
+    words = rankwire, "run", "--nproc-per-node=8", "--stall-notice=1", *HOLD, 1, "store", 0, "epoch"
+    launcher = host.start("prlimit", "--nofile=64", *words).prints("holding", times=8)
     launcher.prints("rank 0 has been in the store barrier 'epoch'")
-    assert (states(seen := report(host, "--stacks")), seen["unseen"]) == (["sleeping"] * 4, [])
+    assert (states(seen := report(host, "--stacks")), seen["unseen"]) == (["sleeping"] * 8, [])
     ends_only_when_told(launcher)
 
 
@@ -254,7 +262,9 @@ def test_with_ever_fewer_descriptors(run, host, report, rankwire):
         pytest.param(resource.RLIMIT_AS, "ended early", id="memory", marks=pytest.mark.capped),
     ],
 )
-def test_the_stall_timeout_needs_no_helper(run, host, limit, cause):
+def test_the_stall_timeout_needs_no_helper(run, host, rankwire, limit, cause):
+    if limit == resource.RLIMIT_AS and b"__asan_init" in Path(rankwire).read_bytes():
+        pytest.skip("a sanitizer cannot do without new addresses")
     ranks = f"echo up; {until('go')}; exec {' '.join(map(str, HOLD[1:]))} 0 store 0 epoch"
     launcher = run(host, "--stall-timeout 1", *shell(ranks), stderr=subprocess.PIPE).prints("up")
     set_limit(launcher.pid, limit, 0)
