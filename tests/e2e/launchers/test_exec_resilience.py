@@ -70,3 +70,18 @@ def test_exec_waits_for_a_stopped_rank(rank, stopped, seconds):
     time.sleep(seconds)
     ranks[stopped].signal(signal.SIGCONT)
     assert [lines(one) for one in ranks] == [["0"], ["1"], ["2"]]
+
+
+def test_exec_waits_for_torchruns_store_behind_a_link_that_is_down(pair, rankwire, python):
+    serve = "import torch.distributed as d, time; s = d.TCPStore('localhost', 29500, None, True)"
+    pair[0].start(python, "-uc", f"{serve}; print('up'); time.sleep(99)").prints("up")
+    env = {"WORLD_SIZE": "2", "LOCAL_RANK": "0", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    env |= {"MASTER_ADDR": "10.20.0.1", "MASTER_PORT": "29500"}
+    with pair[0].cable() as cable:
+        cable.cut(keep_carrier=False)
+        ranks = [
+            host.start(rankwire, "exec", "printenv", "RANK", env=env | {"RANK": str(number)})
+            for number, host in enumerate(pair)
+        ]
+        time.sleep(10)
+    assert [lines(one) for one in ranks] == [["0"], ["1"]]
