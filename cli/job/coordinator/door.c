@@ -60,10 +60,11 @@ bool hear_join(struct coordinator *c, struct host *host, struct rw_span bytes)
     bool is_self = join.application.id == c->roster.charter->id;
     if (is_self && !c->self && c->phase != ENDED)
         c->self = host;
-    else if (is_self)
-        return false; /* It was looking for a rival, and was led back by address translation. */
-    else if (c->phase == ENDED && (c->has_run || is_surely_other_job(c, &join.application)))
-        return false; /* The next job will try again until this one has gone. */
+    /* Our own launcher, looking for a rival and led back by address translation. Or a launcher of
+     * the next job, which will try again until this one has gone. */
+    if (is_self ? host != c->self
+                : c->phase == ENDED && (c->has_run || is_surely_other_job(c, &join.application)))
+        return false;
     if (!is_self && join.kind == MESSAGE_OFFER) {
         hear_offer(c, host, join.number);
         return true;
