@@ -277,17 +277,18 @@ static bool is_over(const struct joiner *j)
     return j->is_interrupted || (j->state != UNDECIDED && !(j->approach.chair && j->link.fd >= 0));
 }
 
-/* The chair holds a connection to every rank, and 1024 descriptors is a common soft limit. */
+/* The chair holds a connection to every rank, and 1024 descriptors is a common soft limit. Only
+ * a certain shortage is refused here. The server reports any other when it comes. */
 static bool make_room(const struct rw_attendee *attendee, struct rlimit limit, rw_error *error)
 {
-    enum { AMPLE = 512, FOR_ITSELF = 48 };
+    enum { AMPLE = 512, FOR_ITSELF = 16 };
     rlim_t links = attendee->venue.is_chair ? (rlim_t)attendee->arrival.world_size : 1;
     if (2 * links + AMPLE <= limit.rlim_cur)
         return true;
     limit.rlim_cur = limit.rlim_max;
     return (setrlimit(RLIMIT_NOFILE, &limit) == 0 && links + FOR_ITSELF <= limit.rlim_cur) ||
            rw_fail(error,
-                   "rank %d needs %d open files to meet the others, but may have only "
+                   "rank %d needs at least %d open files to meet the others, but may have only "
                    "%llu.\nRaise the hard limit, 'ulimit -Hn'.",
                    attendee->arrival.rank, (int)links + FOR_ITSELF,
                    (unsigned long long)limit.rlim_max);

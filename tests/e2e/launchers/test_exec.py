@@ -67,6 +67,15 @@ def test_no_tuning_sets_only_torchruns_variables_and_refuses_no_placement(pair, 
         assert {name for name in names if not name.startswith(torchruns)} == set()
 
 
+def test_few_open_files_refuse_only_a_job_that_cannot_fit(host, rankwire):
+    def start(number, size):
+        env = {"RANK": str(number), "WORLD_SIZE": str(size), "MASTER_ADDR": "localhost"}
+        return host.start("prlimit", "--nofile=40", rankwire, "exec", "true", env=env)
+
+    assert [one.wait() for one in [start(number, 12) for number in range(12)]] == [0] * 12
+    start(0, 32).exits(REFUSED, "open files", "ulimit -Hn")
+
+
 def test_our_mask_keeps_local_ranks_distinct(host, rank, machine):
     env = {"RANKWIRE_TOPOLOGY": machine(), "MASTER_ADDR": "localhost"}
     words = ("--mask", *show("LOCAL_RANK RANKWIRE_DEVICE"))
