@@ -175,10 +175,12 @@ static void conclude(const struct claims *claims, size_t claim)
     const struct rw_seat *seat = &claims->host->seats[claim / claims->per_seat];
     if (seat->nic_count == 0)
         return;
-    size_t ties = 0;
-    for (size_t n = 0; n < claims->nics; n++)
+    size_t ties = 0, usable = 0;
+    for (size_t n = 0; n < claims->nics; n++) {
         ties += claims->accepts[claim * claims->nics + n];
-    seat->rank->nics_are_tied = ties > seat->nic_count;
+        usable += claims->usable[n];
+    }
+    seat->rank->nics_are_tied = ties == usable && ties > seat->nic_count;
     int load = claims->load[seat->nics[0] - claims->host->machine->nics];
     rw_strings_add(&seat->rank->reasons,
                    "nics: the nearest and fastest that are live: %zu %s; %s carries %d rank%s",

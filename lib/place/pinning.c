@@ -28,6 +28,8 @@ static bool has_one_fabric(const struct rw_host *host)
     return first != NULL;
 }
 
+/* Where a switch has several, the match spreads its ranks over them. But a topology in which every
+ * NIC is as near, as virtual machines show, tells nothing. */
 static bool has_evident_nics(const struct rw_seat *seat)
 {
     return seat->nic_count > 0 && seat->rank->nic_distance <= RW_PXB && !seat->rank->nics_are_tied;
@@ -80,7 +82,7 @@ static const char *obstacle_to_pinning(const struct rw_host *host, const struct 
     if (rdma->is_off || rw_env_get(&rdma->nccl.doubts, "NCCL_IB_HCA"))
         return "a setting may keep the job off them";
     if (!has_evident_nics(seat))
-        return seat->rank->nics_are_tied ? "others are as near"
+        return seat->rank->nics_are_tied ? "all are equally near"
                                          : "they share no switch with the device";
     return has_one_fabric(host) ? NULL : "they are not known to be all InfiniBand or all RoCE";
 }

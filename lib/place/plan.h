@@ -31,7 +31,7 @@ struct rw_rank {
 
     struct rw_strings nics;
     int nic_distance;   /* enum rw_distance, of the first */
-    bool nics_are_tied; /* whether NICs that it did not get are as near and as fast */
+    bool nics_are_tied; /* whether it got only some of the host's, and all are as near and fast */
 
     struct rw_env env; /* the variables for it, but for masks */
     struct rw_env masks;

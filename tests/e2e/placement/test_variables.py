@@ -77,6 +77,14 @@ def test_ties_and_far_nics_are_no_evidence(bare, matrix, expected):
     assert [forced(env) for env in bare.tuning("--topology -", stdin=text)] == expected
 
 
+def test_ranks_on_one_switch_are_spread_over_its_nics(bare):
+    for node, bus in enumerate("13"):
+        for n in range(2):
+            bare.tree.nvidia(f"0000:{bus}{4 + n}:00.0", node, f"{bus}0")
+            bare.tree.nic(f"mlx5_{2 * node + n}", f"0000:{bus}{6 + n}:00.0", node, f"{bus}0")
+    assert [forced(env) for env in bare.tuning()] == [(f"mlx5_{n}:1",) * 2 for n in range(4)]
+
+
 @pytest.mark.parametrize(
     "kinds", [("Unknown", "Unknown"), ("iWARP", "iWARP"), ("InfiniBand", "Ethernet")]
 )
