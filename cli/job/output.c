@@ -91,17 +91,17 @@ static void open_filtered_log(struct output *output, int which, bool *warned)
         return;
     int fd =
         open_or_warn(logs_path(output->logs, output->seat->restarts, -1, names[which]), warned);
-    enum tail_destination destination = TAIL_FILTERED_STDOUT + which;
+    enum tail_destination destination = which == OUT ? TAIL_FILTERED_STDOUT : TAIL_FILTERED_STDERR;
     if (fd >= 0)
         output->tails[destination] = tail_new(destination, fd, filters, output->rank_count);
 }
 
 static void tee_log(struct output *output, const char *host_name, int local_rank, int which)
 {
-    struct tail **shown = &output->tails[TAIL_STDOUT + which];
-    if (!*shown)
-        *shown = tail_new(TAIL_STDOUT + which, STDOUT_FILENO + which, NULL, output->rank_count);
-    struct tail *tails[] = {*shown, output->tails[TAIL_FILTERED_STDOUT + which]};
+    enum tail_destination console = which == OUT ? TAIL_STDOUT : TAIL_STDERR;
+    if (!output->tails[console])
+        output->tails[console] = tail_new(console, STDOUT_FILENO + which, NULL, output->rank_count);
+    struct tail *tails[] = {output->tails[console], output->tails[TAIL_FILTERED_STDOUT + which]};
     for (size_t i = 0; i < RW_COUNT(tails) && tails[i]; i++)
         tail_add(tails[i], log_of(output, local_rank, which).text,
                  size_of(output->ranks[local_rank].fds[which]),
