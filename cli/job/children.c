@@ -86,6 +86,11 @@ bool is_shm_manager(pid_t child)
     return strstr(read_stat(child).text, " (torch_shm_manag) "); /* The kernel keeps 15 bytes. */
 }
 
+bool is_loader_worker(pid_t child)
+{
+    return strstr(read_stat(child).text, " (pt_data_worker) ");
+}
+
 bool ignores_signal(pid_t child, int signal)
 {
     enum { NAME_FIELD = 2, IGNORED_FIELD = 33 };

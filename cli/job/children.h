@@ -22,6 +22,10 @@ void kill_child(pid_t child, void *unused);
  * the last of them has gone, and any signal would leave it all in /dev/shm. */
 bool is_shm_manager(pid_t child);
 
+/* Whether it is a DataLoader's worker. Without its rank that has nothing to finish, but it takes up
+ * to 5 s to notice. */
+bool is_loader_worker(pid_t child);
+
 bool ignores_signal(pid_t child, int signal);
 
 /* Closes this descriptor and every higher one. */

@@ -16,9 +16,9 @@
 /* Helpers such as Python's resource tracker outlive their worker by a moment, unremarkably. */
 #define QUIET_WAIT RW_SECOND
 
-/* A daemon that ranks started often cleans up once they have gone, and torchrun never signals it.
- */
-#define DAEMON_PATIENCE (3 * RW_SECOND)
+/* What a rank leaves often has a little to finish, as a log's filter or a daemon that cleans up
+ * has. torchrun never signals it. */
+#define ORPHAN_PATIENCE (3 * RW_SECOND)
 
 /* Between SIGTERM and SIGKILL for stragglers, which have had their grace period already. */
 #define LAST_WARNING (5 * RW_SECOND)
@@ -215,8 +215,8 @@ static void lose_patience(struct crew *crew)
 
 static void dismiss_the_rest(struct crew *crew)
 {
-    order(crew, GUARDIAN_DISMISS_ATTACHED);
-    crew->dismiss_at = rw_now() + RW_MIN(DAEMON_PATIENCE, (crew->deadline - rw_now()) / 2);
+    order(crew, GUARDIAN_DISMISS_LOADERS);
+    crew->dismiss_at = rw_now() + RW_MIN(ORPHAN_PATIENCE, (crew->deadline - rw_now()) / 2);
     crew->notice_at = RW_MAX(crew->notice_at, crew->dismiss_at + QUIET_WAIT);
 }
 

@@ -32,7 +32,7 @@ struct crew {
     int first_failed; /* local rank, or -1 */
     int stop_signal;
     rw_time stopped_at;
-    rw_time dismiss_at; /* what the workers left in sessions of its own */
+    rw_time dismiss_at; /* what the workers left */
     rw_time notice_at, deadline;
     bool released; /* stragglers were left alone */
 };

@@ -29,11 +29,10 @@
 /* It needs two seconds, unless a process that we cannot end keeps it company. */
 #define SHM_MANAGER_PATIENCE (10 * RW_SECOND)
 
-enum mood { WATCHING, DISMISSING_ATTACHED, DISMISSING, KILLING };
+enum mood { WATCHING, DISMISSING_LOADERS, DISMISSING, KILLING };
 
 static struct {
     pid_t workers[RW_MAX_LOCAL_RANKS]; /* 0 once reaped */
-    pid_t sessions[RW_MAX_LOCAL_RANKS];
     int count;
     pid_t launcher;
     enum mood mood;
@@ -85,7 +84,7 @@ static void start_workers(const struct worker_spec *specs, int socket,
         if (pid == 0)
             become_worker(&specs[rank], rank, socket, self, open_files);
         if (pid > 0) {
-            ward.workers[rank] = ward.sessions[rank] = pid;
+            ward.workers[rank] = pid;
             report(socket, WORKER_STARTED, rank, pid, 0);
         } else {
             report(socket, WORKER_CANNOT_EXEC, rank, 0, errno);
@@ -129,15 +128,6 @@ static bool warn_once(pid_t group)
     return true;
 }
 
-static bool is_attached(pid_t child)
-{
-    pid_t session = getsid(child);
-    for (int rank = 0; rank < ward.count; rank++)
-        if (ward.sessions[rank] == session)
-            return true;
-    return false;
-}
-
 /* A process that catches the signal which its group had may be saving, behind a wrapper that died
  * of it. One that ignores it, as a shell's background jobs do SIGINT, has yet to be told. */
 static void dismiss(pid_t child)
@@ -145,8 +135,7 @@ static void dismiss(pid_t child)
     if (warn_once(getpgid(child))) {
         signal_group_of(child, SIGTERM);
         signal_group_of(child, SIGCONT);
-    } else if (is_attached(child) && ward.stop_signal && ignores_signal(child, ward.stop_signal) &&
-               warn_once(child)) {
+    } else if (ward.stop_signal && ignores_signal(child, ward.stop_signal) && warn_once(child)) {
         kill(child, SIGTERM);
     }
 }
@@ -157,8 +146,10 @@ static void end_child(pid_t child, void *unused)
         return;
     if (ward.mood == KILLING)
         kill_child(child, unused);
-    else if (ward.mood == DISMISSING || is_attached(child))
+    else if (ward.mood == DISMISSING)
         dismiss(child);
+    else if (is_loader_worker(child) && warn_once(child))
+        kill(child, SIGTERM);
 }
 
 static void signal_workers(int signal)
@@ -214,8 +205,8 @@ static bool take_order(void)
     if (order == GUARDIAN_KILL) {
         escalate(KILLING);
         signal_workers(SIGKILL); /* These at least we can find without /proc. */
-    } else if (order == GUARDIAN_DISMISS || order == GUARDIAN_DISMISS_ATTACHED) {
-        escalate(order == GUARDIAN_DISMISS ? DISMISSING : DISMISSING_ATTACHED);
+    } else if (order == GUARDIAN_DISMISS || order == GUARDIAN_DISMISS_LOADERS) {
+        escalate(order == GUARDIAN_DISMISS ? DISMISSING : DISMISSING_LOADERS);
     } else {
         signal_workers(order);
     }

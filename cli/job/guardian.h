@@ -21,7 +21,7 @@ struct worker_spec {
 enum guardian_order {
     GUARDIAN_WORKER_ONLY = 1000, /* added to a signal that is not for the rest of the group */
     GUARDIAN_DISMISS = -1,       /* SIGTERM to each process that has had no signal to end it yet */
-    GUARDIAN_DISMISS_ATTACHED = -2, /* the same, but only within the workers' sessions */
+    GUARDIAN_DISMISS_LOADERS = -2, /* the same, but only to DataLoader workers */
     GUARDIAN_KILL = -3,
     GUARDIAN_RELEASE = -4, /* exit, and leave the rest alone */
 };

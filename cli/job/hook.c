@@ -15,15 +15,28 @@
 
 #define LARGEST_RECORD ((size_t)16 << 20)
 
-/* Any other program would keep our PYTHONPATH, and hand it to whatever it starts. */
-static bool is_python(const char *path)
+/* Whether Python's own options have it pass over PYTHONPATH or sitecustomize. */
+static bool is_isolated(char *const *options)
+{
+    for (; *options && **options == '-'; options++)
+        if (strpbrk(*options, "EIS"))
+            return true;
+    return false;
+}
+
+/* Any other program would keep our PYTHONPATH, or act on it as in ${PYTHONPATH:-/code}. So a
+ * wrapper does not count, whatever its name, except for the shims of pyenv and its like. */
+static bool takes_hook(const char *path, const struct job_config *config)
 {
     char start[128] = "";
-    if (rw_starts_with(basename(path), "python"))
-        return true;
     RW_AUTO(rw_close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    return fd >= 0 && read(fd, start, sizeof start - 1) > 0 && rw_starts_with(start, "#!") &&
-           memmem(start, strcspn(start, "\n"), "python", strlen("python"));
+    if (fd < 0 || read(fd, start, sizeof start - 1) < 0)
+        return false;
+    start[strcspn(start, "\n")] = '\0';
+    bool is_script = rw_starts_with(start, "#!");
+    if (rw_starts_with(basename(path), "python") && (!is_script || strstr(path, "/shims/")))
+        return config->program_kind != NOT_PYTHON || !is_isolated(config->program + 1);
+    return is_script && strstr(start, "python") && !strstr(start, " -");
 }
 
 static bool write_module(const struct hook *hook)
@@ -45,10 +58,10 @@ static void prepend_to_path(const struct hook *hook, struct rw_env *env)
         rw_env_set(env, "PYTHONPATH", "%s", hook->folder);
 }
 
-void hook_install(struct hook *hook, const struct program *program, enum program_kind kind,
+void hook_install(struct hook *hook, const struct program *program, const struct job_config *config,
                   struct rw_env *env)
 {
-    if ((kind == NOT_PYTHON && !is_python(program->path)) ||
+    if (!takes_hook(program->path, config) ||
         !temporary_folder_make("rankwire_", env, hook->folder))
         return;
     if (!strchr(hook->folder, ':') && write_module(hook))

@@ -14,7 +14,7 @@ struct hook {
 };
 
 /* Adds to PYTHONPATH in `env`, if the program is Python. */
-void hook_install(struct hook *hook, const struct program *program, enum program_kind kind,
+void hook_install(struct hook *hook, const struct program *program, const struct job_config *config,
                   struct rw_env *env);
 
 /* Adds the traceback of a rank's uncaught exception. Returns when it was raised, or RW_NEVER. */

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/wait.h>
 
+#include "job/quote.h"
 #include "say.h"
 
 /*
@@ -25,7 +26,8 @@
 /* The exception is at the end of a traceback. Earlier lines may be about anything. */
 #define ECHO_WINDOW 1024
 
-bool is_echo(const char *words)
+/* Whether a failure only says that a peer went away. */
+static bool is_echo(const char *words)
 {
     static const char *const signs[] = {"Connection closed by peer",
                                         "Connection reset by peer",
@@ -50,6 +52,7 @@ struct evidence {
     const char *caption;  /* for the words */
     rw_time raised_at;    /* the exception that ended the rank, or RW_NEVER */
     rw_time traceback_at; /* a traceback in its log, which it may have survived; or 0 */
+    bool is_shared;       /* the words may be another rank's */
 };
 
 static struct evidence find_words(struct round *round, int local_rank, struct rw_buffer *words)
@@ -58,21 +61,31 @@ static struct evidence find_words(struct round *round, int local_rank, struct rw
     rw_buffer_truncate(words, 0);
     if (exec_failure) {
         rw_buffer_printf(words, "%s: %s", round->job->program.path, strerror(exec_failure));
-        return (struct evidence){"It could not be started", RW_NEVER, 0};
+        return (struct evidence){"It could not be started", .raised_at = RW_NEVER};
     }
     struct log_path error_file = error_file_of(round, local_rank);
     rw_time age = file_age(error_file.text);
     rw_time recorded_at = age < 0 ? RW_NEVER : rw_now() - age;
     if (error_file_read(error_file.text, words))
-        return (struct evidence){"It recorded", recorded_at, 0};
+        return (struct evidence){"It recorded", .raised_at = recorded_at};
     rw_time raised_at = hook_read(&round->hook, round->seat.first_rank + local_rank, words);
     if (raised_at != RW_NEVER)
-        return (struct evidence){"It raised", raised_at, 0};
+        return (struct evidence){"It raised", .raised_at = raised_at};
     struct last_lines lines = output_last_lines(&round->output, local_rank, words);
     bool has_traceback = lines.written_at && strstr(rw_buffer_text(words), TRACEBACK);
-    return (struct evidence){lines.is_shared ? "Its last lines, among other ranks'"
-                                             : "Its last lines",
-                             recorded_at, has_traceback ? lines.written_at + FILE_TIME_ERROR : 0};
+    return (struct evidence){
+        lines.is_shared ? "Its last lines, among other ranks'" : "Its last lines", recorded_at,
+        has_traceback ? lines.written_at + FILE_TIME_ERROR : 0, lines.is_shared};
+}
+
+/* Of shared lines, only those count to which PyTorch has put the rank's number. */
+static bool has_lost_a_peer(const struct round *round, int local_rank,
+                            const struct evidence *evidence, const struct rw_buffer *words)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer own = {0};
+    if (evidence->is_shared)
+        quote_own_lines(rw_buffer_span(words), round->seat.first_rank + local_rank, &own);
+    return is_echo(rw_buffer_text(evidence->is_shared ? &own : words));
 }
 
 /* For a rank that ended only after we had told it to. */
@@ -96,7 +109,7 @@ static rw_time failure_time(struct round *round, int local_rank)
         return RW_NEVER;
     RW_AUTO(rw_buffer_free) struct rw_buffer words = {0};
     struct evidence evidence = find_words(round, local_rank, &words);
-    bool lost_a_peer = is_echo(rw_buffer_text(&words));
+    bool lost_a_peer = has_lost_a_peer(round, local_rank, &evidence, &words);
     /* The exception tells when a rank really failed, however slow it then was to exit. */
     rw_time failed_at = RW_MIN(RW_MAX(evidence.raised_at, round->started_at), worker->exited_at);
     if (failed_at > round->crew.stopped_at)
@@ -104,7 +117,7 @@ static rw_time failure_time(struct round *round, int local_rank)
     return failed_at + (lost_a_peer ? ECHO_DELAY : 0);
 }
 
-static struct failure examine(struct round *round, int local_rank, struct rw_buffer *words)
+static struct failure examine(struct round *round, int local_rank, struct outcome_text *text)
 {
     const struct worker *worker = &round->crew.workers[local_rank];
     struct failure failure = {.local_rank = local_rank,
@@ -118,8 +131,10 @@ static struct failure examine(struct round *round, int local_rank, struct rw_buf
         failure.exit_code = EXIT_FAILURE; /* what its exception would have led to */
     if (failure.signal == SIGKILL || failure.exit_code == EXIT_SIGNAL_BASE + SIGKILL)
         failure.oom = oom_since(round->oom_before);
-    failure.caption = find_words(round, local_rank, words).caption;
-    failure.words = rw_buffer_text(words);
+    struct evidence evidence = find_words(round, local_rank, &text->words);
+    failure.caption = evidence.caption;
+    failure.words = rw_buffer_text(&text->words);
+    text->lost_a_peer = has_lost_a_peer(round, local_rank, &evidence, &text->words);
 
     const char *own_error_file = rw_env_nonempty(&round->job->env, "TORCHELASTIC_ERROR_FILE");
     if (own_error_file)
@@ -143,7 +158,7 @@ struct outcome outcome_of(struct round *round, struct outcome_text *text)
     }
     struct outcome outcome = {rw_buffer_span(&text->ends), {.local_rank = -1, .words = ""}};
     if (first >= 0) {
-        outcome.first = examine(round, first, &text->words);
+        outcome.first = examine(round, first, text);
         outcome.first.age = rw_now() - earliest;
     }
     return outcome;

@@ -22,16 +22,32 @@ static struct rw_span next_line(struct rw_span *rest)
     return line;
 }
 
-/* Once a process group is up, PyTorch begins each line of a traceback with "[rank3]:". */
-static bool is_of_another_rank(struct rw_span line, int rank)
+/* Once a process group is up, PyTorch begins each line of a traceback with "[rank3]:". -1 for
+ * a line without that. */
+static int rank_of(struct rw_span line)
 {
     static const char mark[] = "[rank";
     const char *end = begins(line, mark) ? memchr(line.start, ']', line.length) : NULL;
     if (!end)
-        return false;
+        return -1;
     struct rw_span digits = {line.start + strlen(mark), (size_t)(end - line.start) - strlen(mark)};
-    int64_t number;
-    return rw_span_integer(digits, 0, INT32_MAX, &number) && number != rank;
+    int64_t rank;
+    return rw_span_integer(digits, 0, INT32_MAX, &rank) ? (int)rank : -1;
+}
+
+static void add_line(struct rw_buffer *text, struct rw_span line)
+{
+    rw_buffer_add(text, line.start, line.length);
+    rw_buffer_add(text, "\n", 1);
+}
+
+void quote_own_lines(struct rw_span output, int rank, struct rw_buffer *text)
+{
+    while (output.length > 0) {
+        struct rw_span line = next_line(&output);
+        if (rank_of(line) == rank)
+            add_line(text, line);
+    }
 }
 
 static void keep_possible_lines(struct rw_span output, int rank, struct rw_buffer *kept)
@@ -39,10 +55,8 @@ static void keep_possible_lines(struct rw_span output, int rank, struct rw_buffe
     for (bool is_ours = false; output.length > 0;) {
         struct rw_span line = next_line(&output);
         is_ours = begins(line, "rankwire: ") || (is_ours && begins(line, "  "));
-        if (!is_ours && !is_of_another_rank(line, rank)) {
-            rw_buffer_add(kept, line.start, line.length);
-            rw_buffer_add(kept, "\n", 1);
-        }
+        if (!is_ours && (rank_of(line) < 0 || rank_of(line) == rank))
+            add_line(kept, line);
     }
 }
 

@@ -7,3 +7,6 @@
 /* Adds the last lines of `output`, as a terminal would have left them, without colours. Those that
  * are plainly rankwire's own, or of another rank than `rank`, are left out. */
 void quote_last_lines(struct rw_span output, int rank, struct rw_buffer *text);
+
+/* Adds the lines that are plainly of `rank`. */
+void quote_own_lines(struct rw_span output, int rank, struct rw_buffer *text);

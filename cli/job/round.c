@@ -168,7 +168,7 @@ bool round_start(struct round *round, const struct master *master, rw_error *err
     rw_env_export(&shared, &ours);
     rw_env_unset(&shared, RW_SECRET_VARIABLE); /* Scripts and trackers log their environment. */
     if (!job->placement.request->no_tuning)
-        hook_install(&round->hook, &job->program, job->config.program_kind, &shared);
+        hook_install(&round->hook, &job->program, &job->config, &shared);
     round->store_port = master->port;
     round->oom_before = oom_count_now();
     round->started_at = rw_now();
@@ -207,7 +207,7 @@ static void react_to_failure(struct round *round)
     rw_time first_exit = round->crew.workers[round->crew.first_failed].exited_at;
     bool others_run = round->crew.running > 0 || round->seat.node_count > 1;
     round->holding_until = first_exit + ECHO_PATIENCE;
-    if (others_run && is_echo(outcome.first.words) && rw_now() < round->holding_until)
+    if (others_run && text.lost_a_peer && rw_now() < round->holding_until)
         return;
     round->holding_until = 0;
     round->failure_told = true;

@@ -12,7 +12,6 @@ import time
 
 FOLDER = os.path.dirname(__file__)
 RECORD = os.path.join(FOLDER, os.environ.get("RANK", ""))
-RANK_PID = os.getpid()
 LONGEST_PART = 4000
 
 print_exception = sys.excepthook
@@ -22,18 +21,35 @@ def shorten(part: str) -> str:
     return part if len(part) <= LONGEST_PART else part[:LONGEST_PART] + " [cut]\n"
 
 
-def record() -> None:
-    """Writes the time and the traceback, if Python is ending this rank for an exception."""
+def is_ending_the_rank() -> bool:
+    """Whether sys.last_value came from the bottom of the stack, in the process that is the rank."""
+    if not hasattr(sys, "last_value") or os.getpid() != os.getsid(0):
+        return False
+    return sys.last_traceback is None or sys.last_traceback.tb_frame.f_back is None
+
+
+def format_last_exception() -> str:
+    """The script's folder may have a tokenize.py of its own, which must not be run."""
+    path, sys.path = sys.path, STARTING_PATH
     try:
-        if os.getpid() != RANK_PID or not hasattr(sys, "last_value") or os.path.exists(RECORD):
-            return
-        microseconds = int(time.monotonic() * 1e6)
         import traceback
 
         parts = traceback.format_exception(sys.last_type, sys.last_value, sys.last_traceback)
-        with open(RECORD, "w", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(f"{microseconds}\n" + "".join(map(shorten, parts)))
-    except Exception:  # A full disk, say. That costs the quote, and must cost nothing else.
+    finally:
+        sys.path = path
+    return "".join(map(shorten, parts))
+
+
+def record() -> None:
+    """Writes the time and the traceback."""
+    try:
+        # After an import, Python would forget to end by SIGINT.
+        if not is_ending_the_rank() or isinstance(sys.last_value, KeyboardInterrupt):
+            return
+        text = f"{int(time.monotonic() * 1e6)}\n{format_last_exception()}"
+        with open(RECORD, "x", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(text)
+    except Exception:  # It is there already, or the disk is full. That must cost the rank nothing.
         pass
 
 
@@ -54,8 +70,13 @@ def restore_path() -> None:
 
 
 restore_path()
-# Libraries compare these two, to learn whether the user has a hook.
-sys.excepthook = sys.__excepthook__ = excepthook
+STARTING_PATH = list(sys.path)
+excepthook.__module__ = "sys"  # where pickle will find it
+if (
+    sys.excepthook is sys.__excepthook__
+):  # Libraries ask this, to learn whether the user has a hook.
+    sys.__excepthook__ = excepthook
+sys.excepthook = excepthook
 atexit.register(record)  # Later, but it also sees what a hook that replaced ours has printed.
 
 # Where there is no other, Python expects the ImportError, and passes over it.

@@ -17,20 +17,30 @@
 /* With fewer, a launcher could not even meet the others to say so. */
 #define FEWEST_DESCRIPTORS 24
 
-static rw_time signalled_at;
+static rw_time signalled_at, interrupted_at;
 
-static bool is_duplicate(const struct member *m)
+static bool is_duplicate(rw_time first_at)
 {
-    return m->signal && rw_now() < signalled_at + SIGNAL_DUPLICATE_WINDOW;
+    return first_at && rw_now() < first_at + SIGNAL_DUPLICATE_WINDOW;
 }
 
-static void stop_on(struct member *m, int signal)
+static void note_interrupt(struct member *m)
 {
-    if (m->signal && signal == SIGINT && !is_duplicate(m)) {
+    if (!interrupted_at) {
+        interrupted_at = rw_now();
+        if (m->signal && m->round.running)
+            say("SIGINT: the ranks are stopping already; Ctrl-C again kills them");
+    } else if (!is_duplicate(interrupted_at)) {
         m->forced = true;
         crew_kill(&m->round.crew);
         member_end(m, EXIT_SIGNAL_BASE + m->signal, "interrupted again: killed the ranks");
     }
+}
+
+static void stop_on(struct member *m, int signal)
+{
+    if (signal == SIGINT)
+        note_interrupt(m);
     if (m->signal)
         return;
     m->signal = signal;
@@ -176,7 +186,8 @@ static void flush_output(struct member *m)
         struct pollfd inputs[] = {{writer_fd(), POLLIN, 0}, {m->signals, POLLIN, 0}};
         poll(inputs, RW_COUNT(inputs), rw_poll_timeout(RW_MIN(deadline, notice_at)));
         int signal = signals_next(m->signals);
-        if (signal && sigismember(&m->job->config.ending_signals, signal) && !is_duplicate(m))
+        if (signal && sigismember(&m->job->config.ending_signals, signal) &&
+            !is_duplicate(signalled_at))
             return;
         if (rw_now() >= notice_at) {
             say("the job is over; waiting for the rest of its output to be read");

@@ -1,5 +1,6 @@
 """A script that saves or cleans up when it is stopped gets to do so."""
 
+import gzip
 import signal
 import sys
 import time
@@ -59,6 +60,17 @@ def test_an_interrupt_that_comes_twice_is_one(run, host, saves, first):
     launcher.signal(first)
     launcher.prints("stopping the ranks").signal(signal.SIGINT)
     assert launcher.exits(128 + first).stdout == f"up\nsaved after {first.name}\n"
+
+
+def test_one_ctrl_c_after_another_signal_kills_nothing(run, host):
+    work = f"trap 'n=1' TERM; echo up; {until('go')}; echo saved $n"
+    launcher = run(host, "--signal-ranks-first", *shell(work)).prints("up")
+    launcher.signal(signal.SIGTERM)
+    time.sleep(1.1)
+    launcher.signal(signal.SIGINT)
+    launcher.prints("stopping already")
+    (host.folder / "go").touch()
+    assert launcher.exits(128 + signal.SIGTERM).stdout == "up\nsaved 1\n"
 
 
 def test_timeout_costs_no_checkpoint(run, host, rankwire, saves):
@@ -136,3 +148,16 @@ def test_a_daemon_may_clean_up_after_a_rank_that_failed(run, host):
     work = f"setsid sh -c '{daemon}' sh $$ & {until('up')}; exit 3"
     assert "processes" not in run(host, "", *shell(work)).exits(3).stderr
     assert (host.folder / "cleaned").exists()
+
+
+def test_a_filter_gets_a_failed_ranks_last_words_into_its_log(run, host):
+    work = "exec > >(sleep .5; gzip >log.gz); echo last words; exit 3"
+    run(host, "--no-python bash -c", work).exits(3)
+    assert gzip.decompress((host.folder / "log.gz").read_bytes()) == b"last words\n"
+
+
+def test_a_dead_ranks_loader_is_ended_before_its_other_children(run, host):
+    loader = f"printf pt_data_worker >/proc/self/comm; touch up; {until('never')}"
+    other = "while kill -0 $1 2>/dev/null; do sleep .05; done; echo outlived it"
+    work = f"sh -c '{loader}' & sh -c '{other}' sh $! & {until('up')}; kill -9 $$"
+    assert run(host, "", *shell(work)).exits(128 + signal.SIGKILL).stdout == "outlived it\n"

@@ -12,12 +12,13 @@ import pytest
 from .common import shell, until
 
 LOOKS = """
-import json, os, sys
+import json, os, pickle, sys
 print(json.dumps({
     "variable": os.environ.get("PYTHONPATH"),
     "path": sys.path,
     "site": getattr(sys.modules.get("sitecustomize"), "__file__", None),
     "has no hook": sys.excepthook is sys.__excepthook__,
+    "pickled": str(pickle.dumps(sys.excepthook)),
     "modules": sorted(set(sys.modules) - {"atexit"}),
 }))
 """
@@ -86,7 +87,8 @@ def test_it_is_found_whatever_the_script_did_first(run, host, script, before):
 
 def test_what_a_rank_survived_or_its_child_raised_is_not_quoted(run, host, script):
     path = script(
-        "import os, sys\n"
+        "import code, os, sys\n"
+        "code.InteractiveInterpreter().runsource('1 / 0')\n"
         "sys.excepthook(KeyError, KeyError('survived'), None)\n"
         "if os.fork() == 0: raise KeyError('child')\n"
         "os.wait(); sys.exit(3)"
@@ -99,6 +101,33 @@ def test_a_program_that_is_python_is_quoted_and_no_other_gets_the_variable(run, 
     launcher = run(host, "--no-python ./script.py", stderr=subprocess.PIPE)
     assert "| KeyError: 'k'" in verdict_through_a_pipe(launcher)
     assert "PYTHONPATH" not in run(host, "--no-python env").exits(0).stdout
+
+
+def test_a_wrapper_or_an_isolated_python_never_sees_the_variable(run, host, script):
+    wrapper = host.folder / "python3"
+    wrapper.write_text(f'#!/bin/sh\nPYTHONPATH=${{PYTHONPATH:-/code}} exec {sys.executable} "$@"')
+    wrapper.chmod(0o755)
+    path = script("import os; print(os.environ.get('PYTHONPATH'))")
+    assert run(host, "", path, env={"PYTHON_EXEC": str(wrapper)}).exits(0).stdout == "/code\n"
+    assert run(host, "--no-python", sys.executable, "-uI", path).exits(0).stdout == "None\n"
+
+
+def test_a_hook_that_was_there_first_runs_once(run, host, script):
+    host.start(sys.executable, "-m", "venv", "--without-pip", "venv").exits(0)
+    (site,) = host.folder.glob("venv/lib/*/site-packages")
+    hook = "lambda *all: (print('hook'), __import__('sys').__excepthook__(*all))"
+    (site / "hook.pth").write_text(f"import sys; sys.excepthook = {hook}")
+    env = {"PYTHON_EXEC": str(host.folder / "venv/bin/python")}
+    assert run(host, "", script("1 / 0"), env=env).exits(1, "It raised").stdout == "hook\n"
+
+
+def test_no_module_of_the_users_is_run_for_the_quote(run, host, script):
+    (host.folder / "tokenize.py").write_text("print('ran')")
+    assert run(host, "", script("1 / 0")).exits(1, "It raised").stdout == ""
+
+
+def test_an_uncaught_interrupt_still_ends_python_by_the_signal(run, host, script):
+    run(host, "", script("raise KeyboardInterrupt")).exits(130, "killed by SIGINT")
 
 
 def test_no_tuning_adds_nothing_to_python(run, host, script):
@@ -119,6 +148,14 @@ def test_a_shared_file_is_quoted_without_what_is_plainly_not_the_ranks(run, host
     other = f"{until('a')}; echo '[rank1]: Connection closed by peer' >&2; touch b; exec sleep 600"
     launcher = run(host, "--nproc-per-node 2", *shell(f"[ $RANK = 0 ] && {{ {fails}; }}; {other}"))
     launcher.exits(5, "among other ranks':\n  | [rank0]: KeyError\n  Only stopped: rank 1.")
+
+
+@pytest.mark.parametrize(("mark", "blamed"), [("", 1), ("[rank1]: ", 0)])
+def test_shared_lines_excuse_only_the_rank_that_they_name(run, host, mark, blamed):
+    first = f"{until('up')}; echo '{mark}Connection reset by peer' >&2; touch failed; exit 5"
+    second = f"trap '' TERM; touch up; {until('failed')}; sleep .4; seq 2000 >&2; exit 6"
+    work = f"if [ $RANK = 1 ]; then {first}; else {second}; fi"
+    run(host, "--nproc-per-node 2", *shell(work)).exits(6 - blamed, f"rank {blamed} failed first")
 
 
 def test_a_traceback_in_a_log_blames_a_rank_that_was_slow_to_exit(run, host):
