@@ -73,14 +73,51 @@ static const struct {
     [RW_AMD_SMI] = {"amd-smi's table", rw_read_amd_smi},
 };
 
-static bool find_description(struct rw_search *search, rw_error *error)
+/* "[1,0]<stdout>:" or "[default0]:", which mpirun --tag-output and --tee put before each line. */
+static bool is_tag(const char *label, const char *colon)
 {
-    const char *start = search->text.start + strspn(search->text.start, BLANKS);
-    if (!*start)
-        return rw_fail(error, "it is empty");
+    return *label == '[' && (colon[-1] == ']' || colon[-1] == '>');
+}
+
+/* "node1: ", as pdsh and srun -l write. */
+static bool is_name(const char *label, const char *colon)
+{
+    return colon > label && strchr(BLANKS, colon[1]);
+}
+
+/* False if no line has one. */
+static bool blank_labels(char *text, bool (*is_label)(const char *label, const char *colon))
+{
+    bool found = false;
+    for (char *line = text; *line; line += strcspn(line, "\n"), line += *line == '\n') {
+        char *label = line + strspn(line, " "), *end = label + strcspn(label, ":\"" BLANKS);
+        if (*end == ':' && is_label(label, end)) {
+            memset(label, ' ', (size_t)(end + 1 - label));
+            found = true;
+        }
+    }
+    return found;
+}
+
+static bool search_all(struct rw_search *search)
+{
     rw_find_json(search);
     rw_find_xml(search);
-    if (!rw_find_nvidia_smi(search) || !rw_find_rocm_smi(search) || !rw_find_amd_smi(search))
+    return rw_find_nvidia_smi(search) && rw_find_rocm_smi(search) && rw_find_amd_smi(search);
+}
+
+/* Names go only if nothing is found with them, since some formats have labels of their own. */
+static bool find_description(char *text, struct rw_search *search, rw_error *error)
+{
+    const char *start = text + strspn(text, BLANKS);
+    *search = (struct rw_search){.text = {text, strlen(text)}};
+    if (!*start)
+        return rw_fail(error, "it is empty");
+    blank_labels(text, is_tag);
+    bool searched = search_all(search);
+    if (searched && search->best.quality == RW_ABSENT && blank_labels(text, is_name))
+        searched = search_all(search);
+    if (!searched)
         return rw_fail_memory(error);
     if (search->best.quality != RW_ABSENT)
         return true;
@@ -130,8 +167,9 @@ static bool read_any(rw_machine *machine, const char *bytes, size_t count, rw_er
         return false;
     mend_line_ends(decoded.data);
     size_t mark = rw_starts_with(decoded.data, "\xef\xbb\xbf") ? 3 : 0;
-    struct rw_search search = {.text = {decoded.data + mark, decoded.length - mark}};
-    if (!find_description(&search, error) || !read_best(machine, &search, error))
+    struct rw_search search;
+    if (!find_description(decoded.data + mark, &search, error) ||
+        !read_best(machine, &search, error))
         return false;
     if (search.second.quality >= RW_PARTIAL)
         rw_strings_add(&machine->warnings,

@@ -148,15 +148,33 @@ static bool parse_list(const struct reader *reader, char *word, const char *what
                    reader->lines.number, word, what, RW_MAX_CPUS);
 }
 
-/* Whether the space before the next word holds an empty cell: two tabs or bars, or where those have
- * become spaces, more than one tab's worth. */
-static bool has_empty_cell(const struct rw_line *line, const char *text)
+/* The tabs or bars before the next word. */
+static size_t count_separators(const struct rw_line *line, const char *text)
 {
     const char *raw = line->raw + (text - line->clean.data);
     size_t length = strspn(text, " "), separators = 0;
     for (size_t i = 0; i < length; i++)
         separators += raw[i] == '\t' || raw[i] == '|';
-    return separators > 0 ? separators > 1 : length > 9;
+    return separators;
+}
+
+/* Whether the space before the next word holds an empty cell: two separators, or where those have
+ * become spaces, more than one tab's worth. */
+static bool has_empty_cell(const struct rw_line *line, const char *text)
+{
+    size_t separators = count_separators(line, text);
+    return separators > 0 ? separators > 1 : strspn(text, " ") > 9;
+}
+
+/* Whether they are as in "1,10-17" and "10": the CPUs' node, then those of memory, of which one is
+ * the GPU's own. */
+static bool are_nodes_and_own(const char *list, const char *own)
+{
+    struct rw_cpus nodes = {0};
+    int64_t number;
+    return list[strcspn(list, ",-")] == ',' && rw_cpus_parse_list(list, &nodes) &&
+           rw_parse_integer(own, 0, RW_MAX_NUMA, &number) && number > rw_cpus_from(&nodes, 0) &&
+           rw_cpus_from(&nodes, (int)number) == number;
 }
 
 /*
@@ -166,19 +184,23 @@ static bool has_empty_cell(const struct rw_line *line, const char *text)
  */
 static enum column first_filled(const struct reader *reader, const char *text)
 {
-    char first[MAX_LIST], other[MAX_LIST];
+    char first[MAX_LIST], second[MAX_LIST], third[2];
+    const struct rw_line *line = &reader->lines.now;
     const char *rest = text;
     int words = rw_take_word(&rest, first, sizeof first), columns = 0;
-    while (words < COLUMN_COUNT && rw_take_word(&rest, other, sizeof other))
-        words++;
+    size_t tabs_after = count_separators(line, rest);
+    words += rw_take_word(&rest, second, sizeof second);
+    words += rw_take_word(&rest, third, sizeof third);
     for (int column = 0; column < COLUMN_COUNT; column++)
         columns += reader->has[column];
     if (words >= columns)
         return CPUS;
     if (!strpbrk(first, ",-"))
         return words == 1 && reader->has[OWN_NODE] ? OWN_NODE : NODES;
-    /* Nodes make a list only where the GPU has one of its own. */
-    return has_empty_cell(&reader->lines.now, text) && !strstr(text, "N/A") ? NODES : CPUS;
+    if (reader->has[OWN_NODE] && are_nodes_and_own(first, second))
+        return NODES;
+    /* Two tabs lead from the nodes to the last column, and three from the CPUs. */
+    return has_empty_cell(line, text) && (tabs_after == 2 || !strstr(text, "N/A")) ? NODES : CPUS;
 }
 
 static bool enter_node(const struct reader *reader, const struct rw_site *site)

@@ -87,6 +87,8 @@ def test_text_around_a_description_is_skipped(bare, description):
     plain = bare.text("topo --json --topology -", stdin=description)
     pastes = [before + description + after for before, after in SURROUNDINGS]
     pastes.append("You wrote:\n" + re.sub(r"(?m)^", "> ", description))
+    for label in "[1,0]<stdout>:", "GPU-node1: ", " 3: ", "[default0]:":
+        pastes.append(re.sub(r"(?m)^", label, description))
     pastes.append(b"caf\xe9\r\n" + description.replace("\n", "\r\n").encode() + b"\r\ncaf\xe9")
     for paste in pastes:
         assert bare.text("topo --json --topology -", stdin=paste) == plain, paste
@@ -192,6 +194,13 @@ def test_blank_cpus_beside_a_stated_node(bare, text):
     for form in (text, text.expandtabs(), text.replace("\t", " | ")):
         assert bare.column("numa", "--topology -", stdin=form) == [0, 1]
         assert "no CPUs near GPU 1" in bare.warnings("--topology -", stdin=form)
+
+
+def test_a_list_of_nodes_beside_blank_cpus(bare):
+    grace = matrix(NEW, "0-71\t0,2-9\t\t2", "\t1,10-17\t\t10")
+    for text in re.sub("[ \t]+", " ", grace), matrix(NEW, "0-3\t0,2\t\tN/A", "\t1,3\t\tN/A"):
+        assert bare.column("numa", "--topology -", stdin=text) == [0, 1]
+        assert "no CPUs near GPU 1" in bare.warnings("--topology -", stdin=text)
 
 
 def test_one_cpu_is_not_taken_for_a_node(bare):
