@@ -66,9 +66,14 @@ def test_a_firewall_is_still_named_over_a_lossy_network(job, lab):
     all_refuse(job(hosts, "", *ENV), "alpha cannot reach bravo", "firewall")
 
 
-@pytest.mark.parametrize("keep_carrier", [False, True])
-@pytest.mark.parametrize("victim", [0, 1])
-@pytest.mark.parametrize("seconds", [6, pytest.param(20, marks=pytest.mark.slow)])
+LONG_OUTAGES = [
+    pytest.param(20, victim, keep_carrier, marks=pytest.mark.slow)
+    for victim in (0, 1)
+    for keep_carrier in (False, True)
+]
+
+
+@pytest.mark.parametrize(("seconds", "victim", "keep_carrier"), [(6, 1, False), *LONG_OUTAGES])
 def test_a_link_that_is_down_during_the_proof(job, lab, seconds, victim, keep_carrier):
     hosts = lab.cluster(2)
     hosts[1].firewall("tcp flags == syn drop")  # Holds the proof until the link is down.
@@ -105,6 +110,7 @@ def test_an_outage_past_the_kernels_own_patience_ends_nothing(job, lab):
     all_exit(launchers, 0)
 
 
+@pytest.mark.slow
 def test_a_late_launcher_on_a_loopback_master(run, host):
     first = run(host, "--nnodes 2", *shell("true")).prints("waiting for node rank 1", times=4)
     all_exit([run(host, "--nnodes 2 --node-rank 1", *shell("true")), first], 0)

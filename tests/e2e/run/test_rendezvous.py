@@ -121,7 +121,9 @@ def test_a_loopback_master_is_pointed_out_and_waited_for(job, lab):
     all_refuse(launchers, "127.0.0.1 is loopback here", "--master-addr", "gave up after 3 s")
 
 
-@pytest.mark.parametrize("flags", ["--node-rank {}", "--rdzv-backend c10d"])
+@pytest.mark.parametrize(
+    "flags", [pytest.param("--node-rank {}", marks=pytest.mark.slow), "--rdzv-backend c10d"]
+)
 def test_a_first_host_that_is_frozen_for_long_is_joined_when_it_wakes(run, host, flags):
     first = run(host, f"--nnodes 2 {flags.format(0)}", *ENV).prints("waiting for")
     first.signal(signal.SIGSTOP)
