@@ -30,16 +30,11 @@ struct spread {
     int signals;
 
     int status;
-    bool is_stopping;
+    bool is_stopping, is_interrupted;
     rw_time began, next_beat, stop_at, hang_up_at;
-    rw_time interrupted_at; /* RW_NEVER until then */
+    rw_time ctrl_c_at; /* the first, or 0 */
     rw_time console_had_room_at;
 };
-
-static bool is_interrupted(const struct spread *s)
-{
-    return s->interrupted_at != RW_NEVER;
-}
 
 static void note_status(struct spread *s, int status)
 {
@@ -82,11 +77,14 @@ static void hang_up(struct spread *s)
 static void interrupt(struct spread *s, int signal)
 {
     rw_time now = rw_now();
-    if (signal == SIGINT && now - SIGNAL_DUPLICATE_WINDOW >= s->interrupted_at) {
+    if (signal == SIGINT && s->is_stopping && !signal_is_duplicate(s->ctrl_c_at)) {
         signal_all(s, signal);
-        s->hang_up_at = RW_MIN(s->hang_up_at, now + STOP_PATIENCE);
+        if (s->ctrl_c_at)
+            s->hang_up_at = RW_MIN(s->hang_up_at, now + STOP_PATIENCE);
     }
-    s->interrupted_at = RW_MIN(s->interrupted_at, now);
+    if (signal == SIGINT && !s->ctrl_c_at)
+        s->ctrl_c_at = now;
+    s->is_interrupted = true;
     note_status(s, EXIT_SIGNAL_BASE + signal);
     stop(s, signal);
 }
@@ -222,7 +220,7 @@ static void keep_time(struct spread *s)
 {
     rw_time now = rw_now();
     /* A host whose output we are not reading cannot be heard to finish. */
-    if (writer_is_full() && !is_interrupted(s))
+    if (writer_is_full() && !s->is_interrupted)
         s->hang_up_at = RW_MAX(s->hang_up_at, now + STOP_PATIENCE);
     if (now >= s->stop_at)
         stop(s, SIGTERM);
@@ -242,7 +240,7 @@ static void await_events(struct spread *s, struct pollfd *inputs)
     bool has_room = !writer_is_full();
     if (has_room)
         s->console_had_room_at = rw_now();
-    bool may_drop = is_interrupted(s) && rw_now() >= s->console_had_room_at + CONSOLE_PATIENCE;
+    bool may_drop = s->is_interrupted && rw_now() >= s->console_had_room_at + CONSOLE_PATIENCE;
     for (size_t i = 0; i < s->count; i++) {
         struct remote *remote = &s->remotes[i];
         remote->may_drop = may_drop;
@@ -285,7 +283,6 @@ static int see_through(const struct dispatch *dispatch)
     struct pollfd *inputs = must(calloc(count * REMOTE_FDS + 2, sizeof *inputs));
     struct spread s = {.dispatch = dispatch,
                        .config = dispatch->config,
-                       .interrupted_at = RW_NEVER,
                        .remotes = must(calloc(count, sizeof *s.remotes)),
                        .began = rw_now(),
                        .stop_at = RW_NEVER,
@@ -306,7 +303,7 @@ static int see_through(const struct dispatch *dispatch)
     for (rw_time end = RW_NEVER; !writer_has_finished() && rw_now() < end;) {
         await_events(&s, inputs);
         s.next_beat = rw_now() + PULSE_INTERVAL;
-        end = is_interrupted(&s) ? RW_MIN(end, rw_now() + STOP_PATIENCE) : end;
+        end = s.is_interrupted ? RW_MIN(end, rw_now() + STOP_PATIENCE) : end;
     }
     writer_close();
     for (size_t i = 0; i < s.count; i++)

@@ -5,10 +5,6 @@
 
 #include "base/clock.h"
 
-/* One Ctrl-C comes twice under a wrapper that forwards signals, and `timeout` signals both its
- * child and its group. Only a signal that comes later than this after the first is a second one. */
-#define SIGNAL_DUPLICATE_WINDOW RW_SECOND
-
 struct signal_name {
     char text[24];
 };
@@ -24,3 +20,11 @@ int signals_open(const sigset_t *ending);
 
 /* 0 if none is waiting. */
 int signals_next(int fd);
+
+/* One Ctrl-C comes twice under a wrapper that forwards signals, and `timeout` signals both its
+ * child and its group. So a signal within a second of one that came at `first_at` is that same one.
+ */
+static inline bool signal_is_duplicate(rw_time first_at)
+{
+    return first_at && rw_now() < first_at + RW_SECOND;
+}

@@ -19,18 +19,13 @@
 
 static rw_time signalled_at, interrupted_at;
 
-static bool is_duplicate(rw_time first_at)
-{
-    return first_at && rw_now() < first_at + SIGNAL_DUPLICATE_WINDOW;
-}
-
 static void note_interrupt(struct member *m)
 {
     if (!interrupted_at) {
         interrupted_at = rw_now();
         if (m->signal && m->round.running)
             say("SIGINT: the ranks are stopping already; Ctrl-C again kills them");
-    } else if (!is_duplicate(interrupted_at)) {
+    } else if (!signal_is_duplicate(interrupted_at)) {
         m->forced = true;
         crew_kill(&m->round.crew);
         member_end(m, EXIT_SIGNAL_BASE + m->signal, "interrupted again: killed the ranks");
@@ -187,7 +182,7 @@ static void flush_output(struct member *m)
         poll(inputs, RW_COUNT(inputs), rw_poll_timeout(RW_MIN(deadline, notice_at)));
         int signal = signals_next(m->signals);
         if (signal && sigismember(&m->job->config.ending_signals, signal) &&
-            !is_duplicate(signalled_at))
+            !signal_is_duplicate(signalled_at))
             return;
         if (rw_now() >= notice_at) {
             say("the job is over; waiting for the rest of its output to be read");
