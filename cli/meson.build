@@ -10,7 +10,6 @@ cli_sources = files(
 subdir('doctor')
 subdir('hosts')
 subdir('job')
-cli_sources += files('job/hook.c', 'job/quote.c', 'job/tail.c', 'job/temporary.c')
 subdir('job/coordinator')
 subdir('job/member')
 subdir('report')

@@ -1,4 +1,5 @@
 /* `rankwire run`: all that one host can find out alone, before it meets the others. */
+#include <ctype.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -6,6 +7,7 @@
 #include "base/random.h"
 #include "commands.h"
 #include "doctor/checkup.h"
+#include "doctor/discovery.h"
 #include "doctor/exam.h"
 #include "hosts/hosts.h"
 #include "job/job.h"
@@ -35,7 +37,8 @@ static bool count_ranks(struct job *job, const char *wanted, rw_error *error)
 {
     struct placement *placement = &job->placement;
     int count;
-    if (!placement_open_machine(placement, error) ||
+    bool counts_devices = wanted && isalpha((unsigned char)*wanted) && strcmp(wanted, "cpu") != 0;
+    if (!discover_for_run(placement, counts_devices, error) ||
         !rw_count_ranks(placement->machine, placement->request, wanted ? wanted : "1", &count,
                         error))
         return false;

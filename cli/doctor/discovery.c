@@ -12,6 +12,8 @@
 
 #define TIMEOUT "RANKWIRE_PROBE_TIMEOUT"
 
+#define SLOW (3 * RW_SECOND)
+
 enum { CHECK_SECONDS = 10, PROBE_SECONDS = 30 };
 
 static rw_time probe_timeout(const struct rw_env *env, int otherwise)
@@ -92,32 +94,79 @@ static void add_failure(json_t *findings, const rw_error *why)
     finding_why(f, "No job can be placed on the accelerators here, and they went unchecked.");
 }
 
-/* Discovery with and without the accelerators runs side by side. Only the first has cause to be
- * slow, as it may wait for each vendor's library. */
+static json_t *discover_without_accelerators(const rw_request *request, rw_time deadline)
+{
+    struct isolated child = isolated_start(discover, &(struct question){request, false});
+    return isolated_finish(&child, deadline);
+}
+
+/* What came of a discovery that could be given up. */
+struct attempt {
+    bool is_complete, timed_out;
+    const char *subject; /* what timed out, and after how long */
+    rw_time timeout;
+    rw_error failure;
+};
+
+static bool discover_in_child(struct placement *placement, struct attempt *attempt, rw_error *error)
+{
+    const rw_request *request = placement->request;
+    struct question all = {request, request->accelerator != RW_USE_CPU};
+    struct isolated of_all = {.fd = -1};
+    *attempt = (struct attempt){.is_complete = true, .timeout = check_timeout(&request->env)};
+    if (request->topology || (of_all = isolated_start(discover, &all)).fd < 0)
+        return placement_open_machine(placement, error);
+
+    rw_time began = rw_now();
+    json_auto_t *basic = NULL;
+    bool is_slow = !isolated_is_answering(&of_all, began + RW_MIN(SLOW, attempt->timeout / 2));
+    if (is_slow) {
+        say("waiting for this machine's drivers to describe its devices");
+        basic = discover_without_accelerators(request, began + attempt->timeout);
+        /* Only the accelerators have cause to be slow, as they may wait for vendors' libraries. */
+        attempt->timeout += basic ? 2 * probe_timeout(&request->env, PROBE_SECONDS) : 0;
+    }
+    json_auto_t *whole = isolated_finish(&of_all, began + attempt->timeout);
+    if (whole && (placement->machine = machine_in(whole, &attempt->failure)))
+        return true;
+    if (!is_slow)
+        basic = discover_without_accelerators(request, rw_now() + attempt->timeout);
+    attempt->is_complete = false;
+    attempt->timed_out = !whole;
+    attempt->subject = basic ? "the accelerators" : "the machine's devices";
+    placement->machine = basic ? machine_in(basic, error) : cpus_alone();
+    return placement->machine != NULL;
+}
+
 bool discover_for_doctor(struct placement *placement, json_t *findings, bool *is_complete,
                          rw_error *error)
 {
-    const rw_request *request = placement->request;
-    *is_complete = true;
-    if (request->topology)
-        return placement_open_machine(placement, error);
-    struct question all = {request, request->accelerator != RW_USE_CPU}, least = {request, false};
-    struct isolated of_all = isolated_start(discover, &all);
-    struct isolated of_least = isolated_start(discover, &least);
-    rw_time began = rw_now(), timeout = check_timeout(&request->env);
-    json_auto_t *basic = isolated_finish(&of_least, began + timeout);
-    if (basic)
-        timeout += 2 * probe_timeout(&request->env, PROBE_SECONDS);
-    json_auto_t *whole = isolated_finish(&of_all, began + timeout);
+    struct attempt attempt;
+    bool found = discover_in_child(placement, &attempt, error);
+    *is_complete = attempt.is_complete;
+    if (attempt.timed_out)
+        add_timed_out(findings, attempt.subject, attempt.timeout);
+    else if (!attempt.is_complete)
+        add_failure(findings, &attempt.failure);
+    return found;
+}
 
-    rw_error why;
-    if (whole && (placement->machine = machine_in(whole, &why)))
+bool discover_for_run(struct placement *placement, bool counts_devices, rw_error *error)
+{
+    struct attempt attempt;
+    if (!discover_in_child(placement, &attempt, error))
+        return false;
+    if (attempt.is_complete)
         return true;
-    *is_complete = false;
-    if (whole)
-        add_failure(findings, &why);
-    else
-        add_timed_out(findings, basic ? "the accelerators" : "the machine's devices", timeout);
-    placement->machine = basic ? machine_in(basic, error) : cpus_alone();
-    return placement->machine != NULL;
+    if (attempt.timed_out)
+        rw_error_set(&attempt.failure,
+                     "reading %s did not finish in %.0f s.\nA driver may be stuck: look in dmesg. "
+                     "If the host is only slow, raise " TIMEOUT ".",
+                     attempt.subject, rw_seconds(attempt.timeout));
+    if (counts_devices || !rw_request_asks_nothing(placement->request))
+        return rw_fail(error, "%s", attempt.failure.text);
+    say("warning: %s\nThe devices are unchecked. The ranks start as under torchrun, with "
+        "RANKWIRE_DEVICE=cpu.",
+        attempt.failure.text);
+    return true;
 }

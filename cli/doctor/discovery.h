@@ -1,4 +1,5 @@
-/* Opens the machine for doctor, which must report on one whose drivers hang. */
+/* Opens the machine in a child process, so that a driver that hangs holds up neither doctor nor a
+ * job. */
 #pragma once
 
 #include "doctor/findings.h"
@@ -14,3 +15,8 @@ void add_timed_out(json_t *findings, const char *what, rw_time timeout);
  * only if there is no machine to examine. */
 bool discover_for_doctor(struct placement *placement, json_t *findings, bool *is_complete,
                          rw_error *error);
+
+/* What cannot be discovered is left out, with a warning, since torchrun would never have looked.
+ * But it is a failure if the user asked for a placement, or for as many ranks as there are devices.
+ */
+bool discover_for_run(struct placement *placement, bool counts_devices, rw_error *error);

@@ -42,11 +42,21 @@ struct isolated isolated_start(json_t *(*work)(void *context), void *context)
     return (struct isolated){pid, ends[0]};
 }
 
+static bool is_readable(int fd, rw_time deadline)
+{
+    struct pollfd input = {.fd = fd, .events = POLLIN};
+    return TEMP_FAILURE_RETRY(poll(&input, 1, rw_poll_timeout(deadline))) > 0;
+}
+
+bool isolated_is_answering(const struct isolated *isolated, rw_time deadline)
+{
+    return is_readable(isolated->fd, deadline);
+}
+
 /* False if the end has not come by the deadline, and nothing more is arriving. */
 static bool read_to_end(int fd, rw_time deadline, struct rw_buffer *text)
 {
-    struct pollfd input = {.fd = fd, .events = POLLIN};
-    while (TEMP_FAILURE_RETRY(poll(&input, 1, rw_poll_timeout(deadline))) > 0) {
+    while (is_readable(fd, deadline)) {
         char chunk[16384];
         ssize_t count = read(fd, chunk, sizeof chunk);
         if (count <= 0)

@@ -17,5 +17,8 @@ struct isolated {
 
 struct isolated isolated_start(json_t *(*work)(void *context), void *context);
 
+/* Waits until it is, or until the deadline. */
+bool isolated_is_answering(const struct isolated *isolated, rw_time deadline);
+
 /* What the work gave. NULL if it did not finish by the deadline, and it is then killed. */
 json_t *isolated_finish(struct isolated *isolated, rw_time deadline);

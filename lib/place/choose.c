@@ -129,13 +129,6 @@ size_t rw_view_capacity(const struct rw_view *view, const rw_request *request)
            (size_t)rw_or_one(request->devices_per_rank);
 }
 
-static bool asks_nothing(const rw_request *request)
-{
-    return request->accelerator == RW_USE_AUTO && request->backend == RW_BACKEND_AUTO &&
-           request->dp == RW_UNKNOWN && request->pp == RW_UNKNOWN && request->tp == RW_UNKNOWN &&
-           request->ranks_per_device == RW_UNKNOWN && request->devices_per_rank == RW_UNKNOWN;
-}
-
 bool rw_check_room(const struct rw_view *view, const rw_request *request, int ranks,
                    struct rw_strings *warnings, rw_error *error)
 {
@@ -150,7 +143,7 @@ bool rw_check_room(const struct rw_view *view, const rw_request *request, int ra
                                      "separate groups, or give --backend gloo");
         return true;
     }
-    if ((request->lenient || request->no_tuning) && asks_nothing(request)) {
+    if ((request->lenient || request->no_tuning) && rw_request_asks_nothing(request)) {
         rw_strings_add(warnings,
                        "%d ranks share %zu device%s (%s), which %s does not allow within a group; "
                        "--accelerator cpu leaves them alone",

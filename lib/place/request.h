@@ -71,3 +71,11 @@ static inline int rw_or_one(int size)
 {
     return size == RW_UNKNOWN ? 1 : size;
 }
+
+/* Whether the user gave no accelerator, backend or layout. */
+static inline bool rw_request_asks_nothing(const rw_request *request)
+{
+    return request->accelerator == RW_USE_AUTO && request->backend == RW_BACKEND_AUTO &&
+           request->dp == RW_UNKNOWN && request->pp == RW_UNKNOWN && request->tp == RW_UNKNOWN &&
+           request->ranks_per_device == RW_UNKNOWN && request->devices_per_rank == RW_UNKNOWN;
+}

@@ -30,8 +30,9 @@ struct member {
     struct rw_buffer stop_reason;
     rw_time finished_at;
 
-    int signal;  /* the first that told us to stop */
-    bool forced; /* by a second Ctrl-C */
+    int signal;                           /* the first that told us to stop */
+    rw_time signalled_at, interrupted_at; /* by that, and by the first Ctrl-C; or 0 */
+    bool forced;                          /* by a second Ctrl-C */
     bool ended;
     /* Until it has ended, these hold what its own ranks alone would make of the round. */
     int status;

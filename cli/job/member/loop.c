@@ -17,15 +17,13 @@
 /* With fewer, a launcher could not even meet the others to say so. */
 #define FEWEST_DESCRIPTORS 24
 
-static rw_time signalled_at, interrupted_at;
-
 static void note_interrupt(struct member *m)
 {
-    if (!interrupted_at) {
-        interrupted_at = rw_now();
+    if (!m->interrupted_at) {
+        m->interrupted_at = rw_now();
         if (m->signal && m->round.running)
             say("SIGINT: the ranks are stopping already; Ctrl-C again kills them");
-    } else if (!signal_is_duplicate(interrupted_at)) {
+    } else if (!signal_is_duplicate(m->interrupted_at)) {
         m->forced = true;
         crew_kill(&m->round.crew);
         member_end(m, EXIT_SIGNAL_BASE + m->signal, "interrupted again: killed the ranks");
@@ -39,7 +37,7 @@ static void stop_on(struct member *m, int signal)
     if (m->signal)
         return;
     m->signal = signal;
-    signalled_at = rw_now();
+    m->signalled_at = rw_now();
     member_tell(m, (struct message){MESSAGE_LEAVE, .number = signal});
     if (m->round.running)
         say("%s: stopping the ranks%s", signal_name(signal).text,
@@ -182,7 +180,7 @@ static void flush_output(struct member *m)
         poll(inputs, RW_COUNT(inputs), rw_poll_timeout(RW_MIN(deadline, notice_at)));
         int signal = signals_next(m->signals);
         if (signal && sigismember(&m->job->config.ending_signals, signal) &&
-            !signal_is_duplicate(signalled_at))
+            !signal_is_duplicate(m->signalled_at))
             return;
         if (rw_now() >= notice_at) {
             say("the job is over; waiting for the rest of its output to be read");

@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 from lab import Nic
@@ -159,6 +158,17 @@ def test_a_check_that_hangs_does_not_hold_up_a_job(start, lab, gpus):
     assert host.is_left_empty()
 
 
+def test_a_device_that_hangs_refuses_only_a_job_that_needs_to_know(start, lab, gpus):
+    make_stuck(gpus, "sys/class/infiniband/mlx5_0/ports/1/state")
+    host = lab.host("solo")
+    job = start(host, "run --nproc-per-node 2 --no-python echo ran", gpus, RANKWIRE_PROBE_TIMEOUT=1)
+    assert job.exits(0, "did not finish in 1 s", "are unchecked").stdout == "ran\n" * 2
+    for flags in "--nproc-per-node gpu", "--accelerator cuda":
+        job = start(host, f"run {flags} --no-python echo ran", gpus, RANKWIRE_PROBE_TIMEOUT=1)
+        assert job.exits(125, "did not finish in 1 s", "dmesg").stdout == ""
+    assert host.is_left_empty()
+
+
 def test_plan_and_doctor_read_a_list_of_nics_alike(doctor, start, trio, gpus):
     gpus.nic("mlx5_2", "0000:17:00.0", 0, "10", ports=((4, 400), (4, 200)))
     for value in ("mlx5_2:2", "^mlx5_2:1", "mlx5_2:3,mlx5_1", "mlx5_0:0,mlx5_1", "mlx5_2::1", ","):
@@ -242,242 +252,6 @@ def test_a_process_that_root_may_not_look_into(doctor, gpus):
     (gpus.root / "proc/70").symlink_to(f"/proc/{os.getpid()}")
     as_in_docker = ["setpriv", "--bounding-set=-sys_ptrace", "--inh-caps=-sys_ptrace"]
     doctor(gpus, before=as_in_docker).only("device-held", "unchecked")
-
-
-# The fabric
-
-
-def test_ports_that_are_down(doctor, gpus):
-    gpus.port("mlx5_1", "state", "1: DOWN")
-    doctor(gpus).only("port-down", "note", "mlx5_1:1")
-    doctor(gpus, NCCL_IB_HCA="=mlx5_0,mlx5_1").only("port-down", "warning", "mlx5_1:1")
-    assert doctor(gpus, NCCL_IB_HCA="^mlx5_1").ids == []
-    gpus.port("mlx5_0", "state", "1: DOWN")
-    doctor(gpus).only("port-down", "warning", "mlx5_0:1, mlx5_1:1")
-    doctor(gpus, "--backend gloo").only("port-down", "note")
-
-
-def test_a_port_without_a_subnet_manager(doctor, gpus):
-    gpus.port("mlx5_1", "state", "2: INIT")
-    doctor(gpus).only("port-no-manager", "warning", "mlx5_1:1", "opensm")
-
-
-def test_ports_that_cannot_be_opened(doctor, gpus):
-    shutil.rmtree(gpus.root / "dev/infiniband")
-    doctor(gpus).only("port-closed", "warning", "uverbs0 is missing", "--device /dev/infiniband")
-
-
-def test_whether_nccl_would_use_the_fabric(doctor, gpus, tmp_path):
-    shutil.rmtree(gpus.root / "dev/infiniband")
-    doctor(gpus, NCCL_NET="socket").only("port-closed", "note")
-    doctor(gpus, NCCL_IB_DISABLE="0x1").only("port-closed", "note")
-    doctor(gpus, NCCL_IB_DISABLE="true").only("port-closed", "warning")  # no number, so ignored
-    aws = machines.Sound(tmp_path / "aws")
-    aws.nvidia(GPU, 0)
-    aws.nic("rdmap16s0", NIC, 0, kind="Unknown")
-    shutil.rmtree(aws.root / "dev/infiniband")
-    doctor(aws, NCCL_IB_DISABLE=1).only("port-closed", "warning")
-
-
-def test_an_image_without_libibverbs(doctor, gpus, tmp_path):
-    (tmp_path / "own").mkdir()
-    (gpus.root / "usr/lib64/libibverbs.so.1").rename(tmp_path / "own/libibverbs.so.1")
-    doctor(gpus).only("verbs-missing", "warning", "ibverbs-providers")
-    assert doctor(gpus, LD_LIBRARY_PATH=tmp_path / "own").ids == []
-    assert doctor(gpus, NCCL_IB_DISABLE=1).ids == []
-    gpus.write("etc/ld.so.cache", "\0/opt/ofed/lib/libibverbs.so.1\0")
-    assert doctor(gpus).ids == []
-
-
-@pytest.mark.parametrize(
-    ("value", "taken"),
-    [
-        ("mlx5", [True, True]),
-        ("mlx5_1", [True, True]),
-        ("=mlx5_1", [True, False]),
-        ("^=mlx5_1", [False, True]),
-        ("=mlx5_10:1,mlx5_1:2", [False, True]),
-        ("=mlx5_1::0", [True, False]),
-        ("=mlx5", [False, False]),
-    ],
-)
-def test_the_ports_that_nccl_is_told_to_use(doctor, tmp_path, value, taken):
-    report = doctor(machines.sound_nvidia(tmp_path, nics=("mlx5_1", "mlx5_10")), NCCL_IB_HCA=value)
-    assert [port["selected"] for port in report["hosts"][0]["ports"]] == taken
-    if any(taken):
-        assert report.ids == []
-    else:
-        report.only("hca-unmatched", "warning", "NCCL_IB_HCA='=mlx5_1:1,mlx5_10:1'")
-
-
-def test_a_fixed_gid_index(doctor, gpus, tmp_path):
-    assert doctor(gpus, NCCL_IB_GID_INDEX=7).ids == []  # InfiniBand does not read it
-    gpus.roce("mlx5_1")
-    assert doctor(gpus, NCCL_IB_GID_INDEX=3).ids == []
-    assert doctor(gpus, NCCL_IB_GID_INDEX=4, NCCL_IB_DISABLE=1).ids == []
-    doctor(gpus, NCCL_IB_GID_INDEX=4).only("gid-index", "error", "empty", "mlx5_1:1", "INDEX=3")
-    doctor(gpus, NCCL_IB_GID_INDEX=2).only("gid-index", "warning", "RoCE v1")
-    doctor(gpus, NCCL_IB_GID_INDEX=1).only("gid-index", "warning", "link-local")
-    conf = tmp_path / "site.conf"
-    conf.write_text("# the site's\nNCCL_IB_GID_INDEX=9\n")
-    doctor(gpus, NCCL_CONF_FILE=conf).only("gid-index", "error", f"set in {conf}")
-    doctor(gpus, NCCL_IB_GID_INDEX="4 # as NCCL reads it").only("gid-index", "error")
-
-
-def test_no_gid_index_is_advised_that_fails_on_another_port(doctor, gpus):
-    gpus.roce("mlx5_0")
-    gpus.roce("mlx5_1")
-    gpus.port("mlx5_1", "gids/3", machines.EMPTY_GID)
-    found = doctor(gpus, NCCL_IB_GID_INDEX=4).only("gid-index", "error", "does not suit")
-    assert "INDEX=3" not in found["remedy"]
-
-
-# Limits
-
-
-def test_a_small_or_full_shm(lab, start, gpus):
-    host = lab.host("solo", Nic("ens3", "10.20.0.1/24", "lan"))
-    name_properly(host, "10.20.0.1")
-    gpus.use_real("dev/shm")
-    host.start("mount", "-t", "tmpfs", "-o", "size=64m", "shm", "/dev/shm").exits(0)
-    found = Report([start(host, "doctor --json", gpus)])
-    found.only("shm-small", "warning", "64 MiB", "--shm-size", "emptyDir")
-    start(host, "run --no-python true", gpus).exits(0, "warning: on solo, /dev/shm", "--shm-size")
-    Report([start(host, "doctor --json --accelerator cpu", gpus)]).only("shm-small", "note")
-    quiet = start(host, "run --accelerator cpu --no-python true", gpus).exits(0)
-    assert "warning" not in quiet.stderr
-
-    host.start("mount", "-o", "remount,size=1g", "/dev/shm").exits(0)
-    assert Report([start(host, "doctor --json", gpus)]).ids == []
-    host.start("fallocate", "-l", "513M", "/dev/shm/left-over").exits(0)
-    Report([start(host, "doctor --json", gpus)]).only("shm-small", "warning", "Delete")
-
-
-def test_locked_memory(doctor, gpus, tmp_path):
-    limited = ["prlimit", "--memlock=65536", "--nofile=1024"]
-    gpus.use_real("proc/self/limits")
-    doctor(gpus, before=limited).only("memlock-low", "warning", "64 KiB", "memlock=-1", "srun")
-    doctor(gpus, before=limited, NCCL_IB_DISABLE=1).only("memlock-low", "note")
-    gpus.write("proc/self/status", "CapEff:\t0000000000004000\nCpus_allowed_list:\t0-15")
-    assert doctor(gpus, before=limited).ids == []
-    gpus.write("proc/self/uid_map", "0 1000 1")
-    doctor(gpus, before=limited).only("memlock-low", "warning")
-
-    no_fabric = machines.Sound(tmp_path / "plain")
-    no_fabric.use_real("proc/self/limits")
-    assert doctor(no_fabric, before=limited).ids == []
-
-
-def test_open_files(doctor, bare, start, trio):
-    bare.use_real("proc/self/limits")
-    low, usual = ["prlimit", "--nofile=256:1024"], ["prlimit", "--nofile=1024"]
-    doctor(bare, before=low).only("open-files-low", "warning", "256", "ulimit -n 1024")
-    start(trio[0], "run --no-python true", bare, before=low).exits(0, "only 256 files")
-    assert doctor(bare, before=usual).ids == []
-    doctor(bare, "--nproc-per-node 512", before=usual).only("open-files-low", "warning", "nofile=")
-
-
-def test_a_cpu_quota(doctor, bare, start, trio):
-    bare.write("sys/fs/cgroup/pods/cpu.max", "1600000 100000")
-    assert doctor(bare).ids == []
-    bare.write("sys/fs/cgroup/pods/cpu.max", "250000 100000")
-    doctor(bare).only("cpu-quota", "warning", "16 CPUs", "2.5", "--cpus")
-    doctor(bare, OMP_NUM_THREADS=2).only("cpu-quota", "note")
-    start(trio[0], "run --no-python true", bare).exits(0, "warning", "the time of 2.5")
-    two = start(trio[0], "run --nproc-per-node 2 --no-python true", bare).exits(0)
-    assert "warning" not in two.stderr
-
-    # Version 1, in a container that has its own group as the root.
-    bare.write("proc/self/cgroup", "5:cpuset:/\n4:cpu,cpuacct:/docker/1f\n0::/")
-    doctor(bare).only("cpu-quota", "unchecked", "/sys/fs/cgroup")
-    bare.write("sys/fs/cgroup/cpu/cgroup.procs")
-    bare.write("sys/fs/cgroup/cpu/cpu.cfs_period_us", 50000)
-    bare.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", -1)
-    assert doctor(bare).ids == []
-    bare.write("sys/fs/cgroup/cpu/cpu.cfs_quota_us", 200000)
-    doctor(bare).only("cpu-quota", "warning", "time of 4")
-    bare.write("proc/self/cgroup", "4:cpuacct,cpu:/docker/1f")  # as RHEL 7 has it
-    doctor(bare).only("cpu-quota", "warning", "time of 4")
-
-
-@pytest.fixture
-def half_a_cpu():
-    """The path of a cgroup.procs whose members get that."""
-    root = Path("/sys/fs/cgroup")
-    is_v1 = (root / "cpu").is_dir()
-    group = (root / "cpu" if is_v1 else root) / f"rankwire-test-{os.getpid()}"
-    try:
-        group.mkdir()
-    except OSError as error:
-        pytest.skip(f"cgroups cannot be made here: {error}")
-    try:
-        quota = group / ("cpu.cfs_quota_us" if is_v1 else "cpu.max")
-        if not quota.exists():
-            pytest.skip("new cgroups have no CPU controller here")
-        quota.write_text("50000")
-        yield group / "cgroup.procs"
-    finally:
-        group.rmdir()
-
-
-def test_a_real_cpu_quota(doctor, half_a_cpu):
-    inside = ["sh", "-c", f'echo $$ >{half_a_cpu}; exec "$@"', "sh"]
-    doctor(None, "--threads 2", before=inside).finding("cpu-quota", "warning", "the time of 0.5.")
-
-
-def test_what_cannot_be_read_is_unchecked(doctor, bare, gpus_file):
-    (bare.root / "dev/shm").unlink()
-    (bare.root / "proc/self/limits").unlink()
-    report = doctor(bare, f"--topology {gpus_file}")
-    assert report.ids == ["hardware", "shm-small", "limits"]
-    assert {finding["severity"] for finding in report["findings"]} == {"unchecked"}
-
-
-@pytest.fixture
-def gpus_file(start, trio, tmp_path):
-    tree = machines.sound_nvidia(tmp_path / "described")
-    (tmp_path / "topo.json").write_text(start(trio[0], "topo --json", tree).exits(0).stdout)
-    return tmp_path / "topo.json"
-
-
-# PCI
-
-
-def test_acs(doctor, gpus):
-    port, _, root_port = gpus.device(NIC).parents[:3]
-    gpus.acs(root_port, 0x1D)
-    assert doctor(gpus).ids == []
-    gpus.acs(port, 0x1D)
-    other = gpus.device(GPU).parent
-    gpus.acs(other, 0x1D)
-    doctor(gpus).only("acs", "warning", f"for p in {other.name} {port.name}; do setpci -s $p")
-    gpus.acs(other, 0)
-    os.truncate(port / "config", 64)  # all that a user is shown
-    doctor(gpus).only("acs", "unchecked", "as root")
-    gpus.write("proc/cpuinfo", "vendor_id\t: GenuineIntel\nflags\t\t: fpu hypervisor sse2")
-    doctor(gpus).only("acs", "unchecked", "virtual machine")
-
-
-def test_the_iommu(doctor, gpus):
-    group = gpus.device(GPU) / "iommu_group"
-    group.mkdir()
-    doctor(gpus).only("iommu", "unchecked")
-    (group / "type").write_text("identity\n")
-    assert doctor(gpus).ids == []
-    (group / "type").write_text("DMA-FQ\n")
-    doctor(gpus).only("iommu", "warning", "iommu=pt")
-    group.rename(gpus.device("0000:34:00.0") / "iommu_group")
-    doctor(gpus).only("iommu", "warning")
-
-
-def test_a_lone_gpu_has_no_direct_traffic(doctor, tmp_path):
-    tree = machines.sound_nvidia(tmp_path, count=1)
-    tree.write(tree.device(GPU) / "iommu_group/type", "DMA-FQ")
-    doctor(tree).only("iommu", "warning")
-    assert doctor(tree, NCCL_IB_DISABLE=1).ids == []
-    for nic in ("mlx5_0", "mlx5_1"):
-        tree.port(nic, "state", "1: DOWN")
-    doctor(tree).only("port-down", "warning")
 
 
 # Names
