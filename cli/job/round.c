@@ -130,7 +130,8 @@ static bool start_crew(struct round *round, const struct rw_env *shared,
     struct worker_spec *specs = must(calloc(count, sizeof *specs));
     struct rw_env *envs = must(calloc(count, sizeof *envs));
     for (size_t i = 0; i < count; i++) {
-        const rw_rank *rank = &round->plan->ranks[i];
+        rw_rank *rank = &round->plan->ranks[i];
+        rw_ucx_keep_proven(&rank->env, shared);
         rw_env_copy(&envs[i], shared);
         rw_rank_export(rank, &envs[i]);
         worker_env_add(&envs[i], job, &round->seat, master, rank);

@@ -106,6 +106,19 @@ static void add_tcp_devices(struct rw_strings *devices, const struct rw_endpoint
     devices->failed |= bridges.failed;
 }
 
+void rw_ucx_keep_proven(struct rw_env *ours, const struct rw_env *network)
+{
+    const char *devices = rw_env_get(ours, "UCX_NET_DEVICES");
+    const char *proven = rw_env_nonempty(network, "RANKWIRE_IFNAME");
+    if (!devices || !proven || strpbrk(proven, ":,"))
+        return;
+    struct rw_span device;
+    for (const char *rest = devices; rw_next_field(&rest, ',', &device);)
+        if (rw_span_is(device, proven))
+            return;
+    rw_env_set(ours, "UCX_NET_DEVICES", "%s,%s", devices, proven);
+}
+
 bool rw_rdma_settings_read(struct rw_rdma_settings *settings, const struct rw_env *env)
 {
     RW_AUTO(rw_conf_free) struct rw_conf nvshmem = {0};

@@ -19,3 +19,8 @@ void rw_rdma_settings_free(struct rw_rdma_settings *settings);
 
 /* As NCCL reads one: in C's syntax, whatever follows it, and not at all if it is a word. */
 long long rw_nccl_number(const struct rw_conf *nccl, const char *name, long long otherwise);
+
+/* Adds the proven interface to a rank's UCX_NET_DEVICES, if it has one of ours. That may be a
+ * bridge, which `tcp_devices` leaves out. `network` has the variables that follow from the proof.
+ */
+void rw_ucx_keep_proven(struct rw_env *ours, const struct rw_env *network);

@@ -121,7 +121,7 @@ static bool describe_placement(struct rw_attendee *attendee, rw_error *error)
 {
     const rw_rank *rank = attendee->plan->ranks;
     struct rw_arrival *arrival = &attendee->arrival;
-    if (rank->local_rank != RW_UNKNOWN)
+    if (rank->local_rank != RW_UNKNOWN || rank->sees_one_device)
         describe_devices(attendee, rank);
     arrival->backend = rank->backend;
     arrival->devices = rw_buffer_span(&attendee->devices);

@@ -81,11 +81,11 @@ static bool add_network(struct rw_env *env, struct rw_span variables, rw_error *
     return true;
 }
 
-/* A script passes LOCAL_RANK to set_device, so a rank that its launcher gave a device must find 0
- * there. Under our own mask it stays distinct, as under `run`. */
+/* A script passes LOCAL_RANK to set_device, so a rank that sees only its own must find 0 there. Its
+ * launcher's own variable still tells it from its neighbours, which under `run` nothing would. */
 static int local_rank_to_show(const rw_rank *rank)
 {
-    return rank->owns_devices ? 0 : rank->local_rank;
+    return rank->masks.count > 0 || rank->owns_devices ? 0 : rank->local_rank;
 }
 
 static void add_torchruns(const struct rw_attendee *attendee, const struct rw_start *start)
@@ -157,8 +157,10 @@ bool rw_outcome_apply(struct rw_attendee *attendee, const struct rw_join_message
     if (*start->findings.summary)
         rw_buffer_add_printable(&plan->summary, start->findings.summary,
                                 strlen(start->findings.summary));
-    return add_network(&rank->env, start->findings.variables, error) &&
-           add_records(rank, attendee->request, error);
+    if (!add_network(&rank->env, start->findings.variables, error))
+        return false;
+    rw_ucx_keep_proven(&rank->env, &rank->env);
+    return add_records(rank, attendee->request, error);
 }
 
 rw_plan *rw_outcome_recall(const rw_request *request, rw_error *error)

@@ -18,8 +18,8 @@ struct launcher {
     /* Adds what takes more than reading a number. May be NULL. */
     bool (*finish)(const struct rw_env *env, struct rw_identity *identity, rw_error *error);
 
-    /* Whether its variables are only srun's way of telling a program of the step. May be NULL. */
-    bool (*is_slurms)(const struct rw_env *env);
+    /* Whether its variables are a later row's doing, as when srun imitates it. May be NULL. */
+    bool (*yields)(const struct rw_env *env);
 };
 
 /* Its workers all inherit one mask, except under --virtual-local-rank, where each is local rank 0.
@@ -72,12 +72,15 @@ static bool finish_flux(const struct rw_env *env, struct rw_identity *identity, 
     return true;
 }
 
-/* Several of srun's plugins set these. But a step of one task cannot be a PMI job of more. */
-static bool is_slurms_pmi(const struct rw_env *env)
+/* Several of srun's plugins set these, but a step of one task cannot be a PMI job of more. And a
+ * PMI job of one may be no more than what started a pod or a container that has numbers of its own.
+ */
+static bool pmi_yields(const struct rw_env *env)
 {
     const char *tasks = rw_env_nonempty(env, "SLURM_STEP_NUM_TASKS");
-    const char *size = rw_env_nonempty(env, "PMI_SIZE");
-    return tasks && (strcmp(tasks, "1") != 0 || strcmp(size, "1") == 0);
+    if (strcmp(rw_env_get(env, "PMI_SIZE"), "1") != 0)
+        return tasks && strcmp(tasks, "1") != 0;
+    return tasks || (rw_env_nonempty(env, "RANK") && rw_env_nonempty(env, "WORLD_SIZE"));
 }
 
 static bool is_slurms_pmix(const struct rw_env *env)
@@ -104,12 +107,13 @@ static const struct launcher launchers[] = {
     {"ray", {"RAY_JOB_ID"}, .rank = NULL},
     {"openmpi", {0}, COMM_WORLD("OMPI"), .job = {"PMIX_NAMESPACE"}},
     {"pals", {0}, "PALS_RANKID", "PMI_SIZE", "PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE", "PALS_NODEID",
-     .job = {"PALS_APID"}, .is_slurms = rw_slurm_imitates_pals},
+     .job = {"PALS_APID"}, .yields = rw_slurm_imitates_pals},
     /* MPICH, Intel MPI and MVAPICH. Slurm and Flux set PMI_RANK too, but not Hydra's local rank */
     {"hydra", {"MPI_LOCALRANKID"}, "PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID",
      .local_size = "MPI_LOCALNRANKS"},
     {"mvapich", {"MV2_COMM_WORLD_SIZE"}, COMM_WORLD("MV2"), .job = {"MPIRUN_ID"}},
     {"mvapich", {"MVP_COMM_WORLD_SIZE"}, COMM_WORLD("MVP"), .job = {"MPIRUN_ID"}},
+    {"mvapich", {"MPIRUN_NPROCS"}, "MPIRUN_RANK", "MPIRUN_NPROCS", .job = {"MPIRUN_ID"}},
     {"hydra", {"MPI_LOCALRANKID"}, "PMI_ID", NULL, "MPI_LOCALRANKID",
      .local_size = "MPI_LOCALNRANKS"},
     {"jsrun", {0}, "JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE", "JSM_NAMESPACE_LOCAL_RANK",
@@ -120,9 +124,9 @@ static const struct launcher launchers[] = {
      .local_size = "HOROVOD_LOCAL_SIZE"},
     /* any launcher that speaks one of the two interfaces of MPI's start-up */
     {"pmi", {"PMI_SIZE"}, "PMI_RANK", "PMI_SIZE", "PMI_LOCAL_RANK", "PMI_LOCAL_SIZE",
-     .job = {"PMI_JOBID"}, .is_slurms = is_slurms_pmi},
+     .job = {"PMI_JOBID"}, .yields = pmi_yields},
     {"pmix", {"PMIX_NAMESPACE"}, "PMIX_RANK", .job = {"PMIX_NAMESPACE"},
-     .is_slurms = is_slurms_pmix},
+     .yields = is_slurms_pmix},
     /* a batch script has SLURM_PROCID too, but no step */
     {"slurm", {"SLURM_STEP_NUM_TASKS"}, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID",
      NULL, "SLURM_NODEID", .job = {"SLURM_JOB_ID", "SLURM_STEP_ID"}, .finish = finish_slurm},
@@ -141,7 +145,7 @@ static bool is_present(const struct launcher *launcher, const struct rw_env *env
         if (launcher->signs[i] && !rw_env_nonempty(env, launcher->signs[i]))
             return false;
     return (!launcher->rank || rw_env_nonempty(env, launcher->rank)) &&
-           !(launcher->is_slurms && launcher->is_slurms(env));
+           !(launcher->yields && launcher->yields(env));
 }
 
 struct mark {

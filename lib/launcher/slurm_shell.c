@@ -42,11 +42,33 @@ static uint64_t status_field(pid_t pid, const char *label, int base)
     return found ? strtoull(found + strlen(label), NULL, base) : 0;
 }
 
+static bool reads_a_terminal(pid_t pid)
+{
+    char path[64], input[16] = "";
+    snprintf(path, sizeof path, "/proc/%d/fd/0", pid);
+    return readlink(path, input, sizeof input - 1) > 0 &&
+           (rw_starts_with(input, "/dev/pts/") || rw_starts_with(input, "/dev/tty"));
+}
+
+/* As in `bash -ic COMMAND`, with which people get their .bashrc read. */
+static bool was_given_a_command(pid_t pid)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer words = {0};
+    read_proc(pid, "cmdline", &words);
+    for (size_t at = 0; at < words.length; at += strlen(words.data + at) + 1) {
+        const char *word = words.data + at;
+        if (at > 0 && word[0] == '-' && word[1] != '-' && strchr(word, 'c'))
+            return true;
+    }
+    return false;
+}
+
 /* A shell that reads commands from a terminal must outlive Ctrl-Z. One that runs a script does not.
  */
-static bool has_job_control(pid_t pid)
+static bool is_interactive_shell(pid_t pid)
 {
-    return status_field(pid, "\nSigIgn:", 16) >> (SIGTSTP - 1) & 1;
+    return status_field(pid, "\nSigIgn:", 16) >> (SIGTSTP - 1) & 1 && reads_a_terminal(pid) &&
+           !was_given_a_command(pid);
 }
 
 static bool is_part_of(pid_t pid, pid_t task)
@@ -63,11 +85,11 @@ static bool was_typed(pid_t task)
 {
     pid_t pid = getppid();
     for (int i = 0; i < MAX_ANCESTORS && is_part_of(pid, task); i++) {
-        if (has_job_control(pid))
+        if (is_interactive_shell(pid))
             return true;
         pid = (pid_t)status_field(pid, "\nPPid:", 10);
     }
-    return has_job_control(task);
+    return is_interactive_shell(task);
 }
 
 static bool has_terminal(void)
@@ -100,8 +122,8 @@ bool rw_slurm_is_shell(const struct rw_env *env)
     pid_t task = (pid_t)number;
     if (is_part_of(task, task))
         return is_batch_script(task) || (has_pty && was_typed(task));
-    /* A container with its own process ids hides the task. */
-    return has_pty && (!is_part_of(1, task) || has_terminal());
+    /* A container with its own process ids hides the task, and so does a process title. */
+    return has_pty && has_terminal();
 }
 
 void rw_slurm_forget_step(struct rw_env *env)

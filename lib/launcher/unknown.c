@@ -19,16 +19,22 @@ static const char *const ranks[] = {
     "LAMRANK",        "HOROVOD_RANK",
     "SLURM_PROCID",   "MPI_LOCALRANKID",
     "PMI_LOCAL_RANK", "*_COMM_WORLD_LOCAL_RANK",
+    "MPI_RANK",       "OMPI_MCA_*ess*_vpid",
+    "LOCAL_RANK",
 };
 
-/* Every batch script is Slurm's task 0, and its plugins repeat that number. */
+/* Every batch script is Slurm's task 0, and its plugins repeat that number. People set torchrun's
+ * to run a script alone. */
 static bool is_usual_at_zero(const char *name, const struct rw_env *env)
 {
-    return strcmp(name, "SLURM_PROCID") == 0 || rw_env_get(env, "SLURM_STEP_ID");
+    return strcmp(name, "SLURM_PROCID") == 0 || rw_env_get(env, "SLURM_STEP_ID") ||
+           strcmp(name, "RANK") == 0 || strcmp(name, "LOCAL_RANK") == 0;
 }
 
-static bool is_rank_variable(const char *name)
+static bool is_rank_variable(const char *name, const struct rw_env *env)
 {
+    if (strcmp(name, "RANK") == 0) /* By itself it may as well be a LoRA's. */
+        return rw_env_nonempty(env, "MASTER_ADDR");
     for (size_t i = 0; i < RW_COUNT(ranks); i++)
         if (fnmatch(ranks[i], name, 0) == 0)
             return true;
@@ -43,7 +49,7 @@ bool rw_check_is_alone(const struct rw_env *env, struct rw_strings *warnings, rw
         const char *entry = env->entries[i], *value = strchr(entry, '=') + 1;
         int64_t rank;
         snprintf(name, sizeof name, "%.*s", (int)(value - 1 - entry), entry);
-        if (!rw_parse_integer(value, 0, RW_MAX_RANKS, &rank) || !is_rank_variable(name))
+        if (!rw_parse_integer(value, 0, RW_MAX_RANKS, &rank) || !is_rank_variable(name, env))
             continue;
         if (rank > 0)
             return rw_fail(error,

@@ -22,6 +22,7 @@ struct rw_rank {
     int tile, partition;
     bool uses_device[RW_MAX_DEVICES]; /* by position in the machine */
     bool owns_devices;                /* whether its launcher hid the other ranks' from it */
+    bool sees_one_device;             /* so that it has that one whatever its local rank */
 
     int numa;
     struct rw_cpus cpus;

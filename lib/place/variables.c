@@ -40,6 +40,7 @@ static void set_device(const struct rw_host *host, const struct rw_seat *seat)
         rw_copy_text(rank->device, sizeof rank->device, "cpu");
         return;
     }
+    rank->sees_one_device = host->view->count == 1;
     rank->ordinal = rw_is_masked(host) ? 0 : seat->ordinal;
     snprintf(rank->device, sizeof rank->device, "%s:%d", host->view->accel->device_type,
              rank->ordinal);

@@ -26,16 +26,19 @@ static void warn_of_options_set_aside(const struct rw_host *host)
         warn_once(host, "--interface has no effect with --no-tuning");
 }
 
-/* LOCAL_RANK cannot be 0 on all of them: each would take itself for the host's leader, and they
- * would all download to one file. A failure in set_device is at least loud. */
+/* Under `run`, LOCAL_RANK cannot be 0 on all of them: each would take itself for the host's leader,
+ * and they would all download to one file. A failure in set_device is at least loud. */
 static void warn_of_local_rank(const struct rw_host *host, bool is_mig)
 {
     rw_error text;
-    rw_error_set(&text,
-                 "%s each rank sees only its own device, as number 0, but keeps its LOCAL_RANK, so "
-                 "set_device(LOCAL_RANK) fails on all but local rank 0. Have the script use "
-                 "RANKWIRE_DEVICE, or give 'run --virtual-local-rank' for LOCAL_RANK=0 everywhere",
-                 is_mig ? "on MIG instances" : "with --mask");
+    rw_error_set(&text, "%s each rank sees only its own device, as number 0, %s",
+                 is_mig ? "on MIG instances" : "with --mask",
+                 host->request->meets_others
+                     ? "and has LOCAL_RANK=0. To do something once for each host, have the script "
+                       "read the launcher's own local rank, such as SLURM_LOCALID"
+                     : "but keeps its LOCAL_RANK, so set_device(LOCAL_RANK) fails on all but local "
+                       "rank 0. Have the script use RANKWIRE_DEVICE, or give 'run "
+                       "--virtual-local-rank' for LOCAL_RANK=0 everywhere");
     warn_once(host, text.text);
 }
 

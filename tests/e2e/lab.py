@@ -231,7 +231,7 @@ class Host(Namespace):
         def states():
             command = [*self.enter("--net"), "ip", "-brief", "link"]
             lines = subprocess.check_output(command, text=True, env={"PATH": PATH}).splitlines()
-            return {line.split("@")[0] for line in lines if line.split()[1] == "UP"}
+            return {line.split()[0].split("@")[0] for line in lines if line.split()[1] == "UP"}
 
         eventually(lambda: {nic.name for nic in nics if nic.carrier} <= states(), "the links")
 

@@ -28,8 +28,8 @@ static void wait_for_hosts(struct member *m)
 
     rw_time waited = waiting_time(&m->waiting);
     bool has_deadline = !m->is_spare && m->hosts_present < config->min_hosts;
-    if (has_deadline && waited >= config->join_timeout && m->welcomed &&
-        !pulse_is_silent(&m->pulse)) {
+    bool can_ask = m->meeting.service || (m->welcomed && !pulse_is_silent(&m->pulse));
+    if (has_deadline && waited >= config->join_timeout && can_ask) {
         member_tell(m, (struct message){MESSAGE_TIMED_OUT, .number = (int)(waited / RW_SECOND)});
     } else if (has_deadline && waited >= config->join_timeout) {
         member_end(m, EXIT_REFUSED,

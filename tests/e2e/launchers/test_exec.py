@@ -76,11 +76,39 @@ def test_few_open_files_refuse_only_a_job_that_cannot_fit(host, rankwire):
     start(0, 32).exits(REFUSED, "open files", "ulimit -Hn")
 
 
-def test_our_mask_keeps_local_ranks_distinct(host, rank, machine):
+def test_under_our_mask_local_rank_is_the_device_and_the_user_is_told(host, rank, machine):
     env = {"RANKWIRE_TOPOLOGY": machine(), "MASTER_ADDR": "localhost"}
     words = ("--mask", *show("LOCAL_RANK RANKWIRE_DEVICE"))
     ranks = [rank(host, f"{n}/2 {n}", *words, **env) for n in range(2)]
-    assert [lines(one) for one in ranks] == [["0 cuda:0"], ["1 cuda:0"]]
+    assert [lines(one) for one in ranks] == [["0 cuda:0"]] * 2
+    assert "has LOCAL_RANK=0" in ranks[0].stderr
+
+
+def test_a_shared_device_is_seen_without_local_ranks(host, rankwire, machine):
+    env = {"RANKWIRE_TOPOLOGY": str(machine()), "MASTER_ADDR": "localhost", "PMI_SIZE": "2"}
+    env |= {"CUDA_VISIBLE_DEVICES": "0"}
+    for one in [host.start(rankwire, "exec", "true", env=env | {"PMI_RANK": n}) for n in "01"]:
+        one.exits(REFUSED, "would share one device")
+
+
+@pytest.mark.parametrize(
+    ("rank", "size", "inherited"),
+    [
+        ("RANK", "WORLD_SIZE", {"PMI_RANK": "0", "PMI_SIZE": "1"}),
+        ("MPIRUN_RANK", "MPIRUN_NPROCS", {}),
+    ],
+)
+def test_plain_numbers(host, rankwire, rank, size, inherited):
+    env = inherited | {"MASTER_ADDR": "localhost", size: "2"}
+    words = rankwire, "exec", *show("RANK WORLD_SIZE")
+    ranks = [host.start(*words, env=env | {rank: n}) for n in "01"]
+    assert [lines(one) for one in ranks] == [["0 2"], ["1 2"]]
+
+
+@pytest.mark.parametrize("name", ["RANK", "LOCAL_RANK", "MPI_RANK", "OMPI_MCA_orte_ess_vpid"])
+def test_a_rank_without_a_size_does_not_train_alone(host, rankwire, name):
+    env = {name: "3", "MASTER_ADDR": "localhost"}
+    host.start(rankwire, "exec", "true", env=env).exits(REFUSED, f"{name} is 3")
 
 
 def test_every_rank_gets_its_hosts_network(pair, rank):

@@ -42,6 +42,19 @@ def test_the_shell_is_no_task_but_a_step_from_it_has_tasks(slurm, rankwire, shel
     assert got == ["0/1", "0/2", "0/3", "1/2", "1/3", "2/3", "launcher none"]
 
 
+@pytest.mark.parametrize("wrapper", ["perl retitle.pl", """bash --norc -ic '"$@"; true' bash"""])
+def test_a_task_is_not_taken_for_the_shell_that_its_step_came_from(slurm, rankwire, wrapper):
+    (slurm.folder / "retitle.pl").write_text("$0 = 'x' x 9999; system @ARGV")
+    step = f"srun --overlap --mpi=none -n2 {wrapper} {rankwire} exec --join-timeout 20 {NUMBERS}"
+    got = in_terminal(slurm, "srun -N2 --pty sh", f"echo; {step} </dev/null; exit\n")
+    assert got == ["0/2", "1/2"]
+
+
+def test_a_shell_that_is_given_a_command_is_a_task(slurm, rankwire):
+    (slurm.folder / "task").write_text(f"{rankwire} exec --join-timeout 20 {NUMBERS}")
+    assert in_terminal(slurm, "srun -N2 --pty bash --norc -ic '. ./task; true'") == ["0/2"]
+
+
 def test_a_program_that_is_given_a_terminal_is_still_a_task(slurm, rankwire):
     command = f"srun -N2 --pty {rankwire} exec --join-timeout 20 {NUMBERS}"
     assert in_terminal(slurm, command) == ["0/2"]

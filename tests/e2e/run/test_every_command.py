@@ -46,3 +46,8 @@ def test_as_many_variables_as_kubernetes_gives(host, rankwire, words, from_outer
         env["RANKWIRE_EXPORTED"] = ",".join(f"SERVICE_{n}:00000000" for n in range(5000))
     command = host.command(rankwire, *words.split())
     subprocess.run(command, env=env, preexec_fn=limit, check=True, capture_output=True, timeout=120)
+
+
+def test_a_join_timeout_of_zero(run, host):
+    assert run(host, "--join-timeout 0 --no-python echo ran").exits(0).stdout == "ran\n"
+    run(host, "--nnodes 2 --join-timeout 0 --no-python true").exits(125, "gave up after 0 s")

@@ -119,6 +119,22 @@ class TestNoTuning:
         assert not theirs
 
 
+@pytest.mark.parametrize("command", ["run", "exec"])
+def test_ucx_keeps_a_proven_interface_that_is_a_bridge(lab, rankwire, machine, command):
+    started = []
+    for node in range(2):
+        host = lab.host(f"n{node}", Nic("mgmt", f"10.9.{node}.1/24"), Nic("eth0", "", "lan"))
+        bridge = "link add br0 up type bridge", "link set eth0 master br0"
+        host.ip(*bridge, f"addr add 10.20.0.{node + 1}/24 dev br0")
+        host.wait_for_links([Nic("br0", "")])
+        flags = f"--nnodes 2 --node-rank {node} --no-python" if command == "run" else ""
+        env = machine | {"PMI_RANK": str(node), "PMI_SIZE": "2"}
+        words = rankwire, command, "--master-addr=10.20.0.1", *flags.split(), "env"
+        started.append(host.start(*words, env=env))
+    for one in started:
+        assert variables(one)["UCX_NET_DEVICES"] == "mlx5_0:1,lo,mgmt,br0"
+
+
 def test_a_masked_rank_is_warned_of_before_it_starts(run, host, tmp_path):
     env = {"RANKWIRE_SYSROOT": str(trees.nvidia_host(tmp_path / "root").root)}
     script = "echo $LOCAL_RANK $CUDA_VISIBLE_DEVICES $RANKWIRE_DEVICE"
