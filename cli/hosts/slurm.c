@@ -95,7 +95,7 @@ bool slurm_fill_flags(struct job_flags *flags, const struct rw_env *env, struct 
     rw_env_set(values, "SLURM_NODEID", "%d", task.node);
     rw_env_set(values, "SLURM_STEP_NODELIST", "%s", hosts.at[0]);
     rw_env_set(values, "SLURM_STEP_ID", "%d", rw_job_port(task.job, 0));
-    rw_env_set(values, "SLURM_STEPID", "%s", fallback_ports(task.job).text);
+    rw_env_set(values, "--fallback-ports", "%s", fallback_ports(task.job).text);
     rw_env_set(values, "SLURM_JOB_ID", "slurm-%s", task.job);
     need_memory(!values->failed);
     fill(&flags->nnodes, values, "SLURM_STEP_NUM_NODES");
@@ -104,7 +104,7 @@ bool slurm_fill_flags(struct job_flags *flags, const struct rw_env *env, struct 
     if (!option_is_given(&flags->rdzv_endpoint)) {
         fill(&flags->master_addr, values, "SLURM_STEP_NODELIST");
         if (!option_is_given(&flags->master_port))
-            fill(&flags->fallback_ports, values, "SLURM_STEPID");
+            fill(&flags->fallback_ports, values, "--fallback-ports");
         fill(&flags->master_port, values, "SLURM_STEP_ID");
     }
     return true;

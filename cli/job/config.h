@@ -70,3 +70,13 @@ int streams_named(const char *value, int local_rank);
 
 /* Whether a value of --local-ranks-filter, or NULL, lets a local rank reach the console. */
 bool is_shown(const char *shown_ranks, int local_rank);
+
+/* Whether the other end of a link may have finished and left during such a silence, so that the
+ * link's closing proves no loss. Its last words do not outlive an outage. */
+static inline bool may_have_finished(const struct rendezvous_config *config,
+                                     const struct pulse *pulse)
+{
+    /* The two ends count in their own beats. */
+    return config->silence.timeout == RW_NEVER && pulse_is_silent(pulse) &&
+           pulse->silence >= config->exit_barrier / 10 * 9;
+}

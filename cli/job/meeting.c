@@ -274,7 +274,9 @@ static void use_link(struct meeting *meeting, struct rw_link *link, int fd)
 {
     if (is_guest(meeting)) {
         int port = meeting->service ? meeting->served.port : rw_local_port(meeting->offered);
-        introduce(meeting, (struct message){MESSAGE_OFFER, .number = port}, &meeting->outside, fd);
+        introduce(meeting,
+                  (struct message){MESSAGE_OFFER, .round = meeting->has_seat, .number = port},
+                  &meeting->outside, fd);
     } else {
         apply(meeting, meeting->service ? &meeting->outside : link, fd);
     }

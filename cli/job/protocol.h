@@ -53,7 +53,7 @@ enum message_kind {
     MESSAGE_RELEASE,   /* the job has ended without this host, which may finish alone */
     MESSAGE_OTHER_JOB, /* text */
     MESSAGE_REFER,     /* number: the job's port, or 0; address, unless it is the master's */
-    MESSAGE_OFFER,     /* application; number: port */
+    MESSAGE_OFFER,     /* application; number: port; round: 1 if its job has begun */
     MESSAGE_LISTED,
     MESSAGE_KINDS
 };

@@ -7,14 +7,17 @@
 /* A host that was rebooted, or a pod that was moved, comes back before its old self is given up. */
 void make_way_for(struct coordinator *c, const struct application *application)
 {
-    bool may_start_again = c->has_run && c->restarts < c->config->max_restarts;
+    bool has_a_start_left =
+        !c->has_run || c->phase == GATHERING || c->restarts < c->config->max_restarts;
     if (!c->roster.by_node_rank || !application->is_static ||
-        application->node_rank >= c->config->max_hosts ||
-        (c->phase != GATHERING && !may_start_again))
+        application->node_rank >= c->config->max_hosts || !has_a_start_left)
         return;
     struct host *holder = c->roster.by_node_rank[application->node_rank];
-    if (holder && pulse_is_silent(&holder->pulse))
-        give_up_on(c, holder);
+    if (!holder || !pulse_is_silent(&holder->pulse))
+        return;
+    if (c->phase == PROVING) /* There, a loss would end a job that has yet to run. */
+        gather_again(c);
+    give_up_on(c, holder);
 }
 
 /* A refusal is kept for the hosts that have yet to come. Once they disagree on their numbers,
@@ -66,7 +69,7 @@ bool hear_join(struct coordinator *c, struct host *host, struct rw_span bytes)
                 : c->phase == ENDED && (c->has_run || is_surely_other_job(c, &join.application)))
         return false;
     if (!is_self && join.kind == MESSAGE_OFFER) {
-        hear_offer(c, host, join.number);
+        hear_offer(c, host, &join);
         return true;
     }
     if (!is_self && c->phase != ENDED && turn_away_other_job(c, host))

@@ -154,6 +154,7 @@ void coordinator_closed(struct coordinator *c, struct host *host, rw_time now)
     }
     forget_guest(c, host);
     owe_the_end(c, host, false);
+    excuse_if_finished(c, host);
     remove_host(c, host, DISCONNECTED);
     free_if_unused(host);
 }

@@ -26,6 +26,8 @@ struct coordinator {
     LIST_HEAD(, host) guests;
     int guest_count;
     bool has_rival; /* another job with the same id was started on this port */
+    rw_time rival_seen_at;
+    bool runs_twice; /* a launcher elsewhere serves this very job too */
     char rival_script[NAME_MAX + 1];
     rw_time script_doubt_ends;
     bool mixes_scripts; /* it has run with hosts whose scripts differ */
@@ -73,17 +75,19 @@ void make_way_for(struct coordinator *c, const struct application *application);
 bool is_surely_other_job(const struct coordinator *c, const struct application *application);
 bool turn_away_other_job(struct coordinator *c, struct host *host);
 rw_time script_doubt_ends(const struct coordinator *c);
-void hear_offer(struct coordinator *c, struct host *host, int port);
+void hear_offer(struct coordinator *c, struct host *host, const struct message *offer);
 void forget_guest(struct coordinator *c, struct host *host);
 
 /* silence.c. check_pulses is for each beat. */
 void check_pulses(struct coordinator *c);
 void give_up_on(struct coordinator *c, struct host *host);
+void excuse_if_finished(struct coordinator *c, struct host *host);
 
 /* rounds.c. advance_phase returns when it next has something to do. */
 rw_time advance_phase(struct coordinator *c);
 void tell_seated(struct coordinator *c, struct message message);
 void stop_ranks(struct coordinator *c, const char *reason, int signal);
 void reject_round(struct coordinator *c, const char *why);
+void gather_again(struct coordinator *c);
 void clear_table(struct coordinator *c);
 void free_if_unused(struct host *host);

@@ -9,6 +9,9 @@
  * taken in, but the job waits this long for a sign of the first. */
 #define SCRIPT_DOUBT (5 * RW_SECOND)
 
+/* For so long after another job's first host, a launcher is no replacement for a silent one. */
+#define RIVAL_HOSTS_COME (60 * RW_SECOND)
+
 /* Guests: c10d jobs that share this endpoint */
 
 static const struct host *find_guest(const struct coordinator *c, const char *run_id)
@@ -35,11 +38,30 @@ static void refer(struct coordinator *c, const struct host *host, const struct h
     hang_up(c, host);
 }
 
-void hear_offer(struct coordinator *c, struct host *host, int port)
+/* It began as a guest on another host, and this launcher came after the endpoint had been freed. */
+static void note_second_copy(struct coordinator *c, const struct host *first, int port)
 {
+    rw_error text;
+    rw_error_set(&text,
+                 "job %s is running already, served by %s since another job had the endpoint.\n"
+                 "To join it, give --rdzv-endpoint %s:%d.",
+                 first->application.run_id, first->application.host,
+                 rw_address_name(&first->origin).text, port);
+    if (!c->has_run)
+        end_job(c, EXIT_REFUSED, text.text);
+    else if (!c->runs_twice)
+        announce(c, "warning: %s", text.text);
+    c->runs_twice = true;
+}
+
+void hear_offer(struct coordinator *c, struct host *host, const struct message *offer)
+{
+    int port = offer->number;
     const struct application *ours = c->roster.charter, *theirs = &host->application;
     const struct host *guest = find_guest(c, theirs->run_id);
     if (strcmp(ours->run_id, theirs->run_id) == 0) {
+        if (offer->round > 0)
+            note_second_copy(c, host, port);
         refer(c, host, &(struct host){.origin = RW_LOOPBACK, .guest_port = c->config->port});
     } else if (guest || c->guest_count == MAX_GUESTS || port == 0) {
         refer(c, host, guest);
@@ -94,6 +116,7 @@ static void send_away_for_script(struct coordinator *c, struct host *host)
 static void note_rival(struct coordinator *c, const struct application *rival)
 {
     c->has_rival = true;
+    c->rival_seen_at = c->now;
     rw_copy_text(c->rival_script, sizeof c->rival_script, rival->script);
     for (struct host *host = TAILQ_FIRST(&c->roster.hosts), *next; host; host = next) {
         next = TAILQ_NEXT(host, on_roster);
@@ -150,6 +173,14 @@ bool is_surely_other_job(const struct coordinator *c, const struct application *
            (application->found_port_taken && application->is_static);
 }
 
+/* Otherwise one that does not fit is taken for a mistake in this job, of which all must hear. */
+static bool may_be_other_job(const struct coordinator *c, const struct application *theirs)
+{
+    bool expects_company = theirs->has_fallback && strcmp(theirs->run_id, "none") == 0;
+    return c->has_rival || theirs->found_port_taken || expects_company ||
+           (c->phase != GATHERING && !*theirs->problem);
+}
+
 bool turn_away_other_job(struct coordinator *c, struct host *host)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer why = {0};
@@ -165,17 +196,16 @@ bool turn_away_other_job(struct coordinator *c, struct host *host)
         return true;
     }
     host->runs_other_script = roster_doubts_script(&c->roster, theirs);
-    if (!host->runs_other_script || c->mixes_scripts)
+    bool may_be_rivals = c->has_rival && c->now < c->rival_seen_at + RIVAL_HOSTS_COME;
+    if (!may_be_rivals && (!host->runs_other_script || c->mixes_scripts))
         make_way_for(c, theirs);
     if (host->runs_other_script)
         return turn_away_other_script(c, host);
     displace_other_script(c, theirs);
-    /* Otherwise one that does not fit is taken for a mistake in this job, of which all must hear.
-     */
-    bool may_be_other = c->phase != GATHERING || c->has_rival || theirs->found_port_taken;
-    if (!may_be_other || *theirs->problem || !roster_objects(&c->roster, theirs, &why))
+    if (!may_be_other_job(c, theirs) || !roster_objects(&c->roster, theirs, &why))
         return false;
-    c->has_rival |= theirs->found_port_taken;
+    if (theirs->found_port_taken)
+        note_rival(c, theirs);
     send_away(c, host, &why);
     return true;
 }

@@ -33,7 +33,7 @@ void clear_table(struct coordinator *c)
     c->judge = NULL;
 }
 
-static void gather_again(struct coordinator *c)
+void gather_again(struct coordinator *c)
 {
     clear_table(c);
     c->phase = GATHERING;

@@ -16,13 +16,18 @@ static bool may_start_again(const struct coordinator *c)
            (c->phase != STOPPING || c->regrouping || c->restarts < c->config->max_restarts);
 }
 
+/* By then a host is no longer among those that count as answering. */
+static rw_time brief_limit(const struct rendezvous_config *config)
+{
+    return RW_MAX(config->stop_silence, 2 * INTERRUPTION);
+}
+
 static rw_time limit_for(const struct coordinator *c, const struct host *host)
 {
     const struct rendezvous_config *config = c->config;
     if (config->silence.timeout != RW_NEVER)
         return config->silence.timeout;
-    /* By then it is no longer among those that count as answering. */
-    rw_time brief = RW_MAX(config->stop_silence, 2 * INTERRUPTION);
+    rw_time brief = brief_limit(config);
     if (c->phase == RUNNING)
         return host->seated ? RW_NEVER : brief;
     bool is_needed = c->answering < config->min_hosts && may_start_again(c);
@@ -34,6 +39,39 @@ void give_up_on(struct coordinator *c, struct host *host)
     turn_away(c, host, EXIT_REFUSED, "the job has given this host up, because it was silent");
     owe_the_end(c, host, false);
     remove_host(c, host, SILENT);
+}
+
+void excuse_if_finished(struct coordinator *c, struct host *host)
+{
+    if (c->phase != RUNNING || !host->admitted || !host->seated || host->done ||
+        !may_have_finished(c->config, &host->pulse))
+        return;
+    roster_remove(&c->roster, host);
+    host->departure = SILENT;
+    c->unfinished--;
+    announce_of_host(c, "%s has left during its silence, and may have finished; the job goes on",
+                     host->application.host);
+}
+
+/* A host that waits for a place shows that the job is meant to change, as it does under torchrun.
+ */
+static void replace_the_silent(struct coordinator *c)
+{
+    if (c->phase != RUNNING || c->finishing || c->answering < c->config->min_hosts ||
+        c->config->silence.timeout != RW_NEVER)
+        return;
+    for (int node = 0; node < c->table.count; node++)
+        if (c->table.at[node]->done)
+            return;
+    for (int node = 0; node < c->table.count; node++) {
+        struct host *host = c->table.at[node];
+        if (host->admitted && host->pulse.silence < brief_limit(c->config))
+            continue;
+        c->regrouping = true;
+        if (host->admitted)
+            give_up_on(c, host);
+        stop_ranks(c, "another host takes the place of one that was silent", 0);
+    }
 }
 
 static void check_pulse(struct coordinator *c, struct host *host)
@@ -80,6 +118,7 @@ static void watch_exit_barrier(struct coordinator *c, int silent_at_work)
 void check_pulses(struct coordinator *c)
 {
     int answering = 0, silent = 0, silent_at_work = 0;
+    bool has_spare = false;
     c->was_interrupted |= c->now - c->next_beat >= INTERRUPTION;
     for (struct host *host = TAILQ_FIRST(&c->roster.hosts), *next; host; host = next) {
         next = TAILQ_NEXT(host, on_roster);
@@ -89,10 +128,13 @@ void check_pulses(struct coordinator *c)
         c->was_interrupted |= host->seated && is_late;
         bool is_silent = host->admitted && pulse_is_silent(&host->pulse);
         answering += host->admitted && !is_late && host->departure == PRESENT;
+        has_spare |= host->admitted && !is_late && !host->seated;
         silent += is_silent;
         silent_at_work += is_silent && host->seated && !host->done;
     }
     c->answering = answering;
     c->silent = silent;
+    if (has_spare)
+        replace_the_silent(c);
     watch_exit_barrier(c, silent_at_work);
 }

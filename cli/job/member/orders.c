@@ -115,6 +115,8 @@ static bool obey(struct member *m, const struct message *message, rw_error *erro
         say("%s", message->text);
         return true;
     case MESSAGE_END:
+        if (m->is_spare && !m->round.job)
+            say("the job has ended while this host waited as a spare, so no rank ran here");
         member_end(m, message->number, "%s", message->text);
         return true;
     default:
@@ -135,6 +137,11 @@ void hear_coordinator(struct member *m)
     }
     if (!m->link.broken)
         return;
+    if (!m->released && !m->ended && m->round.running &&
+        may_have_finished(&m->job->config.rendezvous, &m->pulse)) {
+        say("%s, the first host, has left during its silence; the ranks here go on", m->first_host);
+        m->released = true;
+    }
     if (m->released)
         rw_link_close(&m->link);
     else if (m->welcomed && !meeting_may_move(&m->meeting))

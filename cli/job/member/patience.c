@@ -105,6 +105,8 @@ static void check_pulse(struct member *m)
 
 void member_beat(struct member *m)
 {
+    if (m->waiting.since && rw_now() > m->next_beat + RW_SECOND) /* We were suspended. */
+        m->waiting.since += rw_now() - m->next_beat;
     m->next_beat = rw_now() + PULSE_INTERVAL;
     if (pulse_is_due(&m->pulse))
         member_tell(m, (struct message){.kind = MESSAGE_PULSE});

@@ -1,5 +1,6 @@
 """Two jobs that come to one port."""
 
+import re
 import signal
 import sys
 
@@ -43,6 +44,38 @@ def test_a_c10d_job_of_another_size_is_refused_alone(run, lab):
     all_refuse([run(alpha, f"{C10D} --nnodes 3", *ENV)], WAITING)
     all_refuse([run(bravo, f"{C10D} --nnodes 3", *ENV)], WAITING)
     all_exit([run(bravo, C10D, *ENV), first], 0)
+
+
+@pytest.mark.parametrize(("flags", "port"), [(STATIC, 29500), (C10D, 29400)])
+def test_a_second_job_that_cannot_run_ends_only_itself(run, lab, flags, port):
+    alpha, bravo, charlie = lab.cluster(3)
+    first = start_first(run, alpha, flags, *ENV, port=port)
+    for node, host in enumerate([alpha, charlie]):
+        run(host, f"{flags} --node-rank {node} --no-python nosuch").exits(127)
+    all_exit([run(bravo, f"{flags} --node-rank 1", *ENV), first], 0)
+
+
+def test_a_second_job_with_no_id_goes_to_its_fallback(run, job, lab):
+    hosts = lab.cluster(3)
+    first = start_first(run, hosts[0], STATIC, *ENV)
+    all_exit(job(hosts, "--fallback-ports 29501", *ENV), 0)
+    all_exit([run(hosts[1], f"{STATIC} --node-rank 1", *ENV), first], 0)
+
+
+def test_a_job_that_is_served_elsewhere_is_not_started_twice(run, lab):
+    alpha, bravo = lab.cluster(2)
+    flags = f"{C10D} --nnodes 1:3 --rdzv-id"
+    at_once = "--rdzv-conf last_call_timeout=0"
+    work = shell(f"echo up $WORLD_SIZE; {until(lab.folder / '$TORCHELASTIC_RUN_ID')}")
+    first = run(alpha, f"{flags} one {at_once}", *work).prints("up")
+    second = run(bravo, f"{flags} two {at_once}", *work).prints("up")
+    (lab.folder / "one").touch()
+    first.exits(0)
+    late = run(alpha, f"{flags} two", *work).exits(REFUSED, "running already, served by bravo")
+    endpoint = re.search(r"(--rdzv-endpoint \S+)\.", late.stderr)[1]
+    late = run(alpha, f"{flags} two {endpoint}", *work).prints("up 2")
+    (lab.folder / "two").touch()
+    all_exit([second, late], 0)
 
 
 @pytest.mark.slow

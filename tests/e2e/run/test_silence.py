@@ -111,7 +111,7 @@ def test_an_elastic_job_restarts_without_a_silent_host_once_a_rank_has_failed(ru
 
 
 def test_an_elastic_job_grows_only_when_all_can_stop(run, lab, work):
-    flags = f"--nnodes 2:3 {C10D} {BRIEFLY} --rdzv-conf last_call_timeout=0"
+    flags = f"--nnodes 2:3 {C10D} --silence-notice 1 --rdzv-conf last_call_timeout=0"
     *hosts, charlie = lab.cluster(3)
     asleep, awake = freeze_one([run(host, flags, *work) for host in hosts], 1)
     time.sleep(1.5)
@@ -119,6 +119,65 @@ def test_an_elastic_job_grows_only_when_all_can_stop(run, lab, work):
     wake(asleep).prints("up 3")
     end_ranks(lab, 0, 1, 2)
     all_exit([asleep, awake, newcomer], 0)
+
+
+def test_a_newcomer_takes_the_place_of_a_host_that_stays_silent(run, lab, work):
+    flags = f"--nnodes 2:3 {C10D} {BRIEFLY} --rdzv-conf last_call_timeout=0"
+    *hosts, charlie = lab.cluster(3)
+    asleep, awake = freeze_one([run(host, flags, *work) for host in hosts], 1)
+    newcomer = run(charlie, flags, *work).prints("up 2")
+    end_ranks(lab, 0, 1)
+    all_exit([awake, newcomer], 0)
+    wake(asleep).exits(REFUSED, "because it was silent")
+
+
+@pytest.mark.parametrize("finished", [0, 1])
+def test_ranks_go_on_when_a_host_has_finished_during_an_outage(job, lab, work, finished):
+    hosts = lab.cluster(2)
+    launchers = [
+        one.prints("up") for one in job(hosts, f"{BRIEFLY} --exit-barrier-timeout 2", *work)
+    ]
+    with hosts[1].cable() as cable:
+        cable.cut(keep_carrier=True)
+        end_ranks(lab, finished)
+        launchers[finished].exits(0)
+        # As minutes later, when its kernel has forgotten the link and its last words.
+        hosts[finished].firewall("meta l4proto tcp reject with tcp reset")
+        hosts[1 - finished].firewall("tcp flags & rst == 0 drop")
+    other = launchers[1 - finished].prints("has left during its silence")
+    end_ranks(lab, 1 - finished)
+    other.exits(0)
+
+
+def test_a_host_that_is_silent_during_the_first_proof_can_be_replaced(run, lab):
+    alpha, bravo, charlie = lab.cluster(3)
+    flags, echo = "--nnodes 3 --master-addr 10.20.0.1 --silence-notice 3", shell("echo ran")
+    first = run(alpha, flags, *echo)
+    run(bravo, f"{flags} --node-rank 1", *echo).prints("alpha, bravo").signal(signal.SIGSTOP)
+    last = run(charlie, f"{flags} --node-rank 2", *echo)
+    first.prints("bravo has been silent")
+    all_exit([run(bravo, f"{flags} --node-rank 1", *echo), first, last], 0)
+
+
+def test_another_job_does_not_take_a_silent_hosts_place(job, run, lab, work):
+    *hosts, charlie = lab.cluster(3)
+    asleep, awake = freeze_one(job(hosts, "--silence-notice 3 --max-restarts 1", *work), 1)
+    for node, host in enumerate([hosts[0], charlie]):
+        flags = f"--nnodes 2 --master-addr 10.20.0.1 --node-rank {node}"
+        run(host, flags, *shell("true")).exits(REFUSED, "running already")
+    end_ranks(lab, 0, 1)
+    all_exit([wake(asleep), awake], 0)
+    assert "restart" not in awake.stderr
+
+
+def test_time_for_which_a_launcher_is_stopped_is_not_time_waited(run, lab):
+    alpha, bravo = lab.cluster(2)
+    flags = "--nnodes 2 --master-addr 10.20.0.1"
+    first = run(alpha, f"{flags} --join-timeout 4", *shell("true")).prints("waiting for")
+    first.signal(signal.SIGSTOP)
+    second = run(bravo, f"{flags} --node-rank 1", *shell("true"))
+    time.sleep(3)
+    all_exit([wake(first), second], 0)
 
 
 def test_a_host_that_fell_silent_at_the_meeting_can_be_replaced(run, lab):
