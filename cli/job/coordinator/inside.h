@@ -25,12 +25,11 @@ struct coordinator {
 
     LIST_HEAD(, host) guests;
     int guest_count;
-    bool has_rival; /* another job with the same id was started on this port */
-    rw_time rival_seen_at;
-    bool runs_twice; /* a launcher elsewhere serves this very job too */
-    char rival_script[NAME_MAX + 1];
-    rw_time script_doubt_ends;
+    bool has_rival;     /* another job with the same id was started on this port */
+    bool runs_twice;    /* a launcher elsewhere serves this very job too */
     bool mixes_scripts; /* it has run with hosts whose scripts differ */
+    char rival_script[NAME_MAX + 1];
+    rw_time rival_seen_at, script_doubt_ends;
 
     int round;
     struct table table;
