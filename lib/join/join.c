@@ -281,7 +281,8 @@ static bool is_over(const struct joiner *j)
  * a certain shortage is refused here. The server reports any other when it comes. */
 static bool make_room(const struct rw_attendee *attendee, struct rlimit limit, rw_error *error)
 {
-    enum { AMPLE = 512, FOR_ITSELF = 16 };
+    /* poll refuses more entries than the limit, unused ones too. */
+    enum { AMPLE = 512, FOR_ITSELF = 1 + RW_APPROACH_FDS };
     rlim_t links = attendee->venue.is_chair ? (rlim_t)attendee->arrival.world_size : 1;
     if (2 * links + AMPLE <= limit.rlim_cur)
         return true;

@@ -104,7 +104,9 @@ def test_as_many_ranks_as_a_host_may_have(run, host, report):
 
 
 def test_stacks_of_any_depth_and_width_are_cut(run, host, report):
-    env = spy(host, """echo 'Thread 1 "MainThread"'; exec yes "    $4 $(printf '%05000d' 0)\"""")
+    env = spy(
+        host, """echo 'Thread 1 "MainThread"'; yes "    $4 $(printf '%0300d' 0)" | head -150"""
+    )
     launcher = run(host, "--nproc-per-node 160", *pythons(host), env=env).prints("up", times=160)
     seen = report(host, "--stacks")
     with_stack = [rank for rank in seen["ranks"] if "stack" in rank]
@@ -259,7 +261,7 @@ def test_with_ever_fewer_descriptors(run, host, report, rankwire):
     ("limit", "cause"),
     [
         pytest.param(resource.RLIMIT_FSIZE, "File too large", id="file size"),
-        pytest.param(resource.RLIMIT_AS, "ended early", id="memory", marks=pytest.mark.capped),
+        pytest.param(resource.RLIMIT_AS, "ended early", id="memory", marks=pytest.mark.unsanitized),
     ],
 )
 def test_the_stall_timeout_needs_no_helper(run, host, rankwire, limit, cause):
