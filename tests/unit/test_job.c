@@ -229,6 +229,43 @@ TEST(a_host_hears_of_a_few_that_were_lost_together_and_the_count_of_the_rest)
         rw_buffer_free(&listeners[h].last_notice);
 }
 
+static void note_end(void *status, struct rw_span bytes)
+{
+    struct message message;
+    assert_true(message_read(bytes, &message));
+    if (message.kind == MESSAGE_END)
+        *(int *)status = message.number;
+}
+
+TEST(the_first_host_hears_of_a_refusal_that_came_before_its_own_launcher)
+{
+    RW_AUTO(rw_buffer_free) struct rw_buffer bytes = {0};
+    const struct rendezvous_config config = {.min_hosts = 2, .max_hosts = 2};
+    struct application own = {.host = "alpha",
+                              .run_id = "job",
+                              .min_hosts = 2,
+                              .max_hosts = 2,
+                              .ranks = 1,
+                              .replica_size = 1};
+    struct application other = own;
+    other.id = 1;
+    other.problem = "no script";
+    other.problem_status = 127;
+    const struct coordinator_io io = {.send = note_end, .hang_up = ignore};
+    struct coordinator *c = coordinator_new(&config, &own, &io, 0);
+    int statuses[2] = {0};
+    struct host *hosts[2];
+    for (int h = 0; h < 2; h++) {
+        message_write((struct message){MESSAGE_JOIN, .application = h ? own : other}, &bytes);
+        hosts[h] = coordinator_greet(&statuses[h], RW_LOOPBACK, RW_LOOPBACK);
+        coordinator_hear(c, hosts[h], rw_buffer_span(&bytes), 0);
+        assert_int_equal(statuses[h], 127);
+    }
+    for (int h = 0; h < 2; h++)
+        coordinator_closed(c, hosts[h], 0);
+    coordinator_free(c);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -242,6 +279,7 @@ int main(void)
         cmocka_unit_test(a_lost_host_is_blamed_before_the_ranks_that_missed_it),
         cmocka_unit_test(no_part_of_a_message_passes_for_the_whole),
         cmocka_unit_test(a_host_hears_of_a_few_that_were_lost_together_and_the_count_of_the_rest),
+        cmocka_unit_test(the_first_host_hears_of_a_refusal_that_came_before_its_own_launcher),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

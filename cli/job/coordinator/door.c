@@ -61,7 +61,8 @@ bool hear_join(struct coordinator *c, struct host *host, struct rw_span bytes)
         return false;
     host->application = join.application;
     bool is_self = join.application.id == c->roster.charter->id;
-    if (is_self && !c->self && c->phase != ENDED)
+    /* A host that was waiting may be heard, and end the job, before our own launcher is. */
+    if (is_self && !c->self && !c->has_run)
         c->self = host;
     /* Our own launcher, looking for a rival and led back by address translation. Or a launcher of
      * the next job, which will try again until this one has gone. */

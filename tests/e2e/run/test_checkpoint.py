@@ -123,6 +123,7 @@ def test_a_data_loader_serves_until_its_rank_has_saved(run, host):
 
 def own_shared_memory(host):
     host.start("mount", "-t", "tmpfs", "none", "/dev/shm").exits(0)
+    host.env["TMPDIR"] = "/tmp"  # The path of the manager's socket must be short.
     return lambda: host.start("ls", "/dev/shm").exits(0).stdout
 
 
