@@ -1,6 +1,7 @@
 #include "hosts/supervise.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -50,7 +51,9 @@ static pid_t fork_launcher(const struct supervisor *s, const int streams[static 
     if (getppid() != parent)
         _exit(EXIT_REFUSED);
     close(s->signals);
-    close(STDIN_FILENO); /* The launcher puts /dev/null there. */
+    /* The orders are not for the ranks, and closed input would be taken by their first file. */
+    close(STDIN_FILENO);
+    open("/dev/null", O_RDWR);
     dup2(streams[OUT], STDOUT_FILENO);
     dup2(streams[ERR], STDERR_FILENO);
     for (int i = 0; i < STREAMS; i++)

@@ -150,3 +150,8 @@ def test_a_busy_port_is_passed_over(run, ssh_pair, folder):
 def test_no_tuning_reaches_every_host(run):
     script = shell("echo $RANK ${GLOO_SOCKET_IFNAME-unset}")
     assert lines(run("--hosts alpha,bravo --no-tuning", *script)) == ["0 unset", "1 unset"]
+
+
+def test_standard_input_is_open_and_empty(run):
+    job = run("--hosts alpha,bravo", *shell("cat && readlink /proc/self/fd/0"))
+    assert lines(job) == ["/dev/null"] * 2
