@@ -15,6 +15,7 @@
 #include "base/socket.h"
 #include "hosts/hosts.h"
 #include "hosts/ports.h"
+#include "job/writer.h"
 #include "join/protocol.h"
 #include "launcher/launcher.h"
 #include "say.h"
@@ -242,13 +243,6 @@ static bool start_ssh(const struct dispatch *dispatch, struct remote *remote, st
     return remote_start(remote, (char **)command, dispatch->env, orders, error);
 }
 
-static bool has_one_console(void)
-{
-    struct stat out, err;
-    return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
-           out.st_dev == err.st_dev && out.st_ino == err.st_ino;
-}
-
 bool dispatch_send(const struct dispatch *dispatch, size_t node, struct remote *remote,
                    rw_error *error)
 {
@@ -269,7 +263,7 @@ bool dispatch_send(const struct dispatch *dispatch, size_t node, struct remote *
         .program = rw_buffer_span(&dispatch->program),
         .master = has_master ? "" : listed_host_name(first),
         .is_called_by_master = dispatch->is_master_here && node > 0 && !is_here,
-        .has_one_console = has_one_console(),
+        .has_one_console = writer_has_one_console(),
         .silence_timeout = dispatch->config->rendezvous.silence.timeout,
     };
     const char *command[] = {dispatch->own_path, "run", DEPUTY_FLAG, NULL};
