@@ -7,6 +7,7 @@
 #include <wchar.h>
 
 #include "attach/watcher.h"
+#include "base/install.h"
 #include "base/spelling.h"
 #include "cmd/commands.h"
 #include "common/help.h"
@@ -121,6 +122,15 @@ static int run(const char *name, char **words, const struct rw_env *env)
     return status;
 }
 
+static int print_version(void)
+{
+    printf("rankwire %s", rw_version());
+    if (*rw_commit())
+        printf(" (commit %s)", rw_commit());
+    putchar('\n');
+    return 0;
+}
+
 int main(int argc, char **argv)
 {
     if (argc < 2) {
@@ -132,10 +142,8 @@ int main(int argc, char **argv)
         print_overview(commands, stdout);
         return 0;
     }
-    if (strcmp(argv[1], "--version") == 0) {
-        printf("rankwire %s\n", rw_version());
-        return 0;
-    }
+    if (strcmp(argv[1], "--version") == 0)
+        return print_version();
     if (strcmp(argv[1], "--print-manual") == 0)
         return print_manual(commands);
     if (strcmp(argv[1], "--print-flags") == 0)

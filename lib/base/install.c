@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/commit.h"
 #include "base/text.h"
 #include "rankwire.h"
 
@@ -15,6 +16,11 @@
 const char *rw_version(void)
 {
     return RANKWIRE_VERSION;
+}
+
+const char *rw_commit(void)
+{
+    return RANKWIRE_COMMIT;
 }
 
 /* The folder of the program or shared library that this code is part of. */

@@ -15,6 +15,12 @@ lib_sources += files(
   'text.c',
   'thread.c',
 )
+lib_sources += vcs_tag(
+  command: ['sh', meson.project_source_root() / 'packaging/name-commit'],
+  input: 'commit.h.in',
+  output: 'commit.h',
+  fallback: '',
+)
 lib_dependencies += [
   cc.find_library('dl', required: false),
   declare_dependency(

@@ -45,14 +45,15 @@ def test_command_and_package_find_their_helper(installed, host, machines, tmp_pa
 
 
 @pytest.mark.parametrize("scheme", ["--user", "--target"])
-def test_other_places_that_need_no_root(wheel, host, tmp_path, scheme):
+def test_other_places_that_need_no_root(wheel, dist, host, tmp_path, scheme):
     env = os.environ | {"PYTHONUSERBASE": str(tmp_path), "PIP_BREAK_SYSTEM_PACKAGES": "1"}
     python = os.path.realpath(sys.executable)
     where = ["--user"] if scheme == "--user" else ["--target", tmp_path]
     pip = sys.executable, "-m", "pip", "--python", python
     output(*pip, "install", "--no-index", "--ignore-installed", *where, wheel, env=env)
     program = "import rankwire; print('rankwire', rankwire.__version__)"
-    version = output(python, "-c", program, cwd=tmp_path, env=env)
+    commit = (dist / "url").read_text().rpartition("@")[2][:12]
+    version = f"{output(python, '-c', program, cwd=tmp_path, env=env).strip()} (commit {commit})\n"
     assert output(tmp_path / "bin/rankwire", "--version") == version
     assert output(python, "-m", "rankwire", "--version", cwd=tmp_path, env=env) == version
 
