@@ -52,14 +52,14 @@ const char *vllm_map_nics(const struct placement *placement, const rw_plan *plan
     const char *obstacle = pair_up(placement, plan, &port, &pairs);
     if (obstacle)
         return obstacle;
-    if (all_ranks_have(plan, "UCX_NET_DEVICES")) {
-        const char *devices = rw_env_get(&plan->ranks->env, "UCX_NET_DEVICES");
-        rw_env_set(variables, "UCX_NET_DEVICES", "%s", strchr(devices, ',') + 1);
-        rw_buffer_printf(&names, "UCX_NET_DEVICES:%d", port);
+    if (all_ranks_have(plan, RW_UCX_DEVICES)) {
+        const char *devices = rw_env_get(&plan->ranks->env, RW_UCX_DEVICES);
+        rw_env_set(variables, RW_UCX_DEVICES, "%s", strchr(devices, ',') + 1);
+        rw_buffer_printf(&names, RW_UCX_DEVICES ":%d", port);
     }
-    if (all_ranks_have(plan, "NVSHMEM_HCA_LIST")) {
-        rw_env_set(variables, "NVSHMEM_ENABLE_NIC_PE_MAPPING", "1");
-        rw_buffer_printf(&names, "%sNVSHMEM_HCA_LIST:%d", names.length ? "," : "", port);
+    if (all_ranks_have(plan, RW_NVSHMEM_NICS)) {
+        rw_env_set(variables, RW_NVSHMEM_MAPPING, "1");
+        rw_buffer_printf(&names, "%s" RW_NVSHMEM_NICS ":%d", names.length ? "," : "", port);
     }
     need_memory(!names.failed);
     if (names.length == 0)

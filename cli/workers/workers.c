@@ -113,8 +113,7 @@ bool workers_start(struct workers *workers, const struct rw_env *network,
                    const struct master *master, struct preload *preload, rw_error *error)
 {
     const struct job *job = workers->job;
-    for (int i = 0; i < job->info.ranks && !job->config.engine; i++)
-        rw_unpin_if_unproven(&workers->plan->ranks[i].env, network);
+    rw_plan_unpin_if_unproven(workers->plan, network);
     output_open(&workers->output, job, &workers->assignment);
     RW_AUTO(rw_env_free) struct rw_env shared = {0};
     share_variables(job, network, &shared);

@@ -54,8 +54,7 @@ static void consider(void *context, const char *name, const char *value, const c
         settings->is_off |= leaves_out(value, libfabric_rdma);
     else if (strcmp(name, "NVSHMEM_REMOTE_TRANSPORT") == 0)
         settings->is_off |= strcasecmp(value, "none") == 0;
-    else if (rw_starts_with(name, "NVSHMEM_HCA_") ||
-             strcmp(name, "NVSHMEM_ENABLE_NIC_PE_MAPPING") == 0)
+    else if (rw_starts_with(name, "NVSHMEM_HCA_") || strcmp(name, RW_NVSHMEM_MAPPING) == 0)
         settings->nvshmem_is_set = true;
 }
 
@@ -155,15 +154,6 @@ void rw_ucx_keep_proven(struct rw_env *ours, const struct rw_env *network)
         if (rw_span_is(device, proven))
             return;
     rw_env_set(ours, RW_UCX_DEVICES, "%s,%s", devices, proven);
-}
-
-void rw_unpin_if_unproven(struct rw_env *ours, const struct rw_env *network)
-{
-    if (!rw_env_get(network, "NCCL_IB_HCA") && !rw_env_get(network, "NCCL_IB_DISABLE"))
-        return;
-    rw_env_unset(ours, RW_UCX_DEVICES);
-    rw_env_unset(ours, "NVSHMEM_HCA_LIST");
-    rw_env_unset(ours, "NVSHMEM_ENABLE_NIC_PE_MAPPING");
 }
 
 bool rw_rdma_settings_read(struct rw_rdma_settings *settings, const struct rw_env *env)

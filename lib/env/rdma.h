@@ -26,6 +26,8 @@ long long rw_nccl_number(const struct rw_conf *nccl, const char *name, long long
 bool rw_may_have_rdma(void);
 
 #define RW_UCX_DEVICES "UCX_NET_DEVICES"
+#define RW_NVSHMEM_NICS "NVSHMEM_HCA_LIST"
+#define RW_NVSHMEM_MAPPING "NVSHMEM_ENABLE_NIC_PE_MAPPING"
 
 /* Keeps UCX to loopback and `selection`. Does nothing if that is empty, if the user or the site has
  * chosen devices or turned TCP off, or if the host has an RDMA device, which the list would drop.
@@ -37,7 +39,3 @@ void rw_ucx_confine_tcp(const struct rw_selection *selection, const struct rw_if
  * bridge, which `tcp_devices` leaves out. `network` has the variables that follow from the proof.
  */
 void rw_ucx_keep_proven(struct rw_env *ours, const struct rw_env *network);
-
-/* Takes back the NICs that a rank's placement forced on UCX and NVSHMEM, if the proof has kept NCCL
- * from some: they may be among those. */
-void rw_unpin_if_unproven(struct rw_env *ours, const struct rw_env *network);

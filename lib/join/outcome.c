@@ -87,7 +87,6 @@ static bool add_network(struct rw_env *env, struct rw_span variables, rw_error *
         if (!has_name(entry, RW_UCX_DEVICES) || !rw_env_get(env, RW_UCX_DEVICES))
             rw_env_merge(env, (char *[]){(char *)entry, NULL});
     }
-    rw_unpin_if_unproven(env, env);
     return true;
 }
 
@@ -176,6 +175,7 @@ bool rw_outcome_apply(struct rw_joiner *j, const struct rw_join_message *start, 
                                 strlen(start->result.summary));
     if (!add_network(&rank->env, start->result.variables, error))
         return false;
+    rw_plan_unpin_if_unproven(plan, &rank->env);
     rw_ucx_keep_proven(&rank->env, &rank->env);
     return add_records(rank, j->request, error);
 }

@@ -112,9 +112,9 @@ static void pin_nvshmem(const struct rw_node *node, const struct rw_slot *slot)
 {
     const struct rw_nic *nic = slot->nics[0];
     int port = rw_nic_port(node->request, nic);
-    rw_env_set(&slot->rank->env, "NVSHMEM_HCA_LIST", port == RW_UNKNOWN ? "%s" : "%s:%d", nic->name,
+    rw_env_set(&slot->rank->env, RW_NVSHMEM_NICS, port == RW_UNKNOWN ? "%s" : "%s:%d", nic->name,
                port);
-    rw_env_set(&slot->rank->env, "NVSHMEM_ENABLE_NIC_PE_MAPPING", "1");
+    rw_env_set(&slot->rank->env, RW_NVSHMEM_MAPPING, "1");
 }
 
 /* The same variable selects UCX's TCP devices, so it has to name those too. */
@@ -162,4 +162,15 @@ void rw_pin_nics(const struct rw_node *node, const struct rw_slot *slot)
     if (suits_nvshmem(node))
         pin_nvshmem(node, slot);
     pin_ucx(node, slot);
+}
+
+void rw_plan_unpin_if_unproven(rw_plan *plan, const struct rw_env *network)
+{
+    if (!rw_env_get(network, RW_HCA) && !rw_env_get(network, "NCCL_IB_DISABLE"))
+        return;
+    for (rw_rank *rank = plan->ranks; rank < plan->ranks + plan->count; rank++) {
+        rw_env_unset(&rank->env, RW_UCX_DEVICES);
+        rw_env_unset(&rank->env, RW_NVSHMEM_NICS);
+        rw_env_unset(&rank->env, RW_NVSHMEM_MAPPING);
+    }
 }

@@ -62,6 +62,10 @@ rw_plan *rw_plan_as(const struct rw_identity *identity, const rw_machine *machin
 /* Makes a host's plan that of a like host elsewhere in the job. */
 void rw_plan_renumber(rw_plan *plan, int node, int first_rank);
 
+/* Takes back the NICs that were forced on UCX and NVSHMEM, if the fabric's proof has kept NCCL from
+ * some: they may be among those. `network` has the variables that follow from the proof. */
+void rw_plan_unpin_if_unproven(rw_plan *plan, const struct rw_env *network);
+
 /* Sets the variables that follow from a rank's cores; again, if those have changed. */
 void rw_set_core_variables(const rw_machine *machine, const rw_request *request, rw_rank *rank);
 

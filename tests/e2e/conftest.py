@@ -1,6 +1,7 @@
 """`make test` names the command under test in RANKWIRE, and a Python with PyTorch in PYTHON."""
 
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,16 @@ def rankwire():
 @pytest.fixture(scope="session")
 def python():
     return os.environ["PYTHON"]
+
+
+@pytest.fixture(scope="session")
+def package(rankwire, tmp_path_factory):
+    """The variables with which any Python imports rankwire from this build, with no wheel made."""
+    folder = tmp_path_factory.mktemp("package") / "rankwire"
+    shutil.copytree(Path(__file__).parents[2] / "python/rankwire", folder)
+    (folder / "librankwire.so.0").symlink_to(Path(rankwire).with_name("lib") / "librankwire.so.0")
+    (folder / "rankwire-watcher").symlink_to(rankwire)
+    return {"PYTHONPATH": str(folder.parent)}
 
 
 @pytest.fixture

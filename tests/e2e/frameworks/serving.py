@@ -17,6 +17,16 @@ PROMPTS = "The capital of France is", "One, two, three,", "She opened the door a
 LOADING_TIMEOUT = 900
 
 
+def scripted_engines(parent):
+    """A folder in which scripted_engine.py has each engine's name."""
+    folder, script = parent / "engines", Path(__file__).with_name("scripted_engine.py")
+    folder.mkdir()
+    for name in ("vllm", "sglang"):
+        (folder / name).write_text(f"#!{sys.executable}\n{script.read_text()}")
+        (folder / name).chmod(0o755)
+    return folder
+
+
 def separate_hosts(lab):
     """An engine takes workers that share /dev/shm for neighbours, and passes the network by."""
     alpha, bravo = hosts = lab.cluster(2)

@@ -4,9 +4,7 @@ import json
 import os
 import re
 import signal
-import sys
 import time
-from pathlib import Path
 
 import pytest
 from lab import Nic
@@ -14,17 +12,12 @@ from launchers import rigs
 from launchers.conftest import need_root
 from placement import trees
 
-SCRIPT = Path(__file__).with_name("scripted_engine.py")
+from .serving import scripted_engines
 
 
 @pytest.fixture
 def engines(tmp_path):
-    folder = tmp_path / "engines"
-    folder.mkdir()
-    for name in ("vllm", "sglang"):
-        (folder / name).write_text(f"#!{sys.executable}\n{SCRIPT.read_text()}")
-        (folder / name).chmod(0o755)
-    return folder
+    return scripted_engines(tmp_path)
 
 
 @pytest.fixture
