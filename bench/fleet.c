@@ -154,7 +154,7 @@ static void give_facts(struct fleet *fleet, int host)
                             .backend = RW_NCCL,
                             .control = address_of(host, MANAGEMENT),
                             .ifaddrs = {ifaddrs, NICS}};
-    struct rw_codec codec = rw_proof_writer(&fleet->proof, RW_PROOF_FACTS);
+    struct rw_codec codec = rw_message_writer(&fleet->proof, RW_PROOF_FACTS);
     rw_code_facts(&codec, &facts);
     send_proof(fleet, host);
 }
@@ -169,7 +169,7 @@ static void give_routes(struct fleet *fleet, int host, struct rw_codec *input)
         routes[a] =
             bytes[0] == 10 ? (struct rw_route){true, bytes[1]} : (struct rw_route){false, BRIDGE};
     }
-    struct rw_codec codec = rw_proof_writer(&fleet->proof, RW_PROOF_ROUTES);
+    struct rw_codec codec = rw_message_writer(&fleet->proof, RW_PROOF_ROUTES);
     rw_code_routes(&codec, &(struct rw_host){.routes = routes, .probe_port = 40000}, anchors.count);
     send_proof(fleet, host);
 }
@@ -186,7 +186,7 @@ static void probe(struct fleet *fleet, int host, struct rw_codec *input)
         if (probes[path] == 0)
             continue;
         fleet->most_probes = RW_MAX(fleet->most_probes, probes[path]);
-        struct rw_codec codec = rw_proof_writer(&fleet->proof, RW_PROOF_REPORT);
+        struct rw_codec codec = rw_message_writer(&fleet->proof, RW_PROOF_REPORT);
         rw_code_report(&codec, &(struct rw_report){path, .detour.ifaddr = -1}, 0, 0);
         send_proof(fleet, host);
     }
@@ -211,13 +211,14 @@ static void answer_proof(struct fleet *fleet, int host, struct rw_span proof)
     } else if (kind == RW_PROOF_PROBE) {
         probe(fleet, host, &input);
     } else if (kind == RW_PROOF_MEASURE) {
-        struct rw_codec codec = rw_proof_writer(&fleet->proof, RW_PROOF_MEASURED);
+        struct rw_codec codec = rw_message_writer(&fleet->proof, RW_PROOF_MEASURED);
         rw_code_reading(&codec, &(struct rw_reading){.rate = 40000000});
         send_proof(fleet, host);
     } else if (kind == RW_PROOF_DECISION) {
         check_decision(&input);
     } else {
-        rw_proof_writer(&fleet->proof, kind == RW_PROOF_PING ? RW_PROOF_PONG : RW_PROOF_CANCELLED);
+        rw_message_writer(&fleet->proof,
+                          kind == RW_PROOF_PING ? RW_PROOF_PONG : RW_PROOF_CANCELLED);
         send_proof(fleet, host);
     }
     expect(!input.failed, "a message of the proof was garbled");

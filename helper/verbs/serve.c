@@ -72,7 +72,7 @@ static bool on_open(struct wave *wave, struct rw_codec *request, struct rw_buffe
     side_by_side(wave->plan.count, create_one, wave);
     if (!check_trials(wave, error))
         return false;
-    struct rw_codec codec = rw_fabric_writer(answer, RW_FABRIC_OPENED);
+    struct rw_codec codec = rw_message_writer(answer, RW_FABRIC_OPENED);
     for (int t = 0; t < wave->plan.count; t++) {
         struct rw_qp_address address = address_of(wave->trials[t]);
         rw_code_qp_address(&codec, &address);
@@ -87,7 +87,7 @@ static bool on_connect(struct wave *wave, struct rw_codec *request, struct rw_bu
         rw_code_qp_address(request, &wave->trials[t]->peer);
     if (request->failed)
         return rw_fail(error, MALFORMED);
-    rw_fabric_writer(answer, RW_FABRIC_CONNECTED);
+    rw_message_writer(answer, RW_FABRIC_CONNECTED);
     return connect_wave(wave, error);
 }
 
@@ -101,7 +101,7 @@ static void write_results(const struct wave *wave, struct rw_codec *codec)
 
 static bool on_send(struct wave *wave, struct rw_buffer *answer, rw_error *error)
 {
-    struct rw_codec codec = rw_fabric_writer(answer, RW_FABRIC_RESULTS);
+    struct rw_codec codec = rw_message_writer(answer, RW_FABRIC_RESULTS);
     struct counters before;
     if (!exchange_messages(wave, error))
         return false;
@@ -123,7 +123,7 @@ static enum rw_fabric_message obey(struct wave *wave, struct rw_span message,
                                    enum rw_fabric_message expected, struct rw_buffer *answer)
 {
     struct rw_codec request = rw_reader(message);
-    enum rw_fabric_message kind = rw_fabric_read_kind(&request);
+    enum rw_fabric_message kind = rw_read_kind(&request, RW_FABRIC_MESSAGES);
     rw_error error = rw_words("the leader's message came out of turn");
     if (kind == RW_FABRIC_OPEN) {
         if (on_open(wave, &request, answer, &error))
@@ -134,7 +134,7 @@ static enum rw_fabric_message obey(struct wave *wave, struct rw_span message,
     } else if (kind == expected && on_send(wave, answer, &error)) {
         return RW_FABRIC_OPEN;
     }
-    struct rw_codec codec = rw_fabric_writer(answer, RW_FABRIC_UNABLE);
+    struct rw_codec codec = rw_message_writer(answer, RW_FABRIC_UNABLE);
     rw_code_string(&codec, &(const char *){error.text});
     return RW_FABRIC_OPEN;
 }
@@ -181,7 +181,7 @@ void serve_verbs(void)
     start_detached("hang-up", leave_on_hang_up, NULL, &ignored);
 
     take_inventory(&host);
-    struct rw_codec codec = rw_fabric_writer(&answer, RW_FABRIC_INVENTORY);
+    struct rw_codec codec = rw_message_writer(&answer, RW_FABRIC_INVENTORY);
     rw_code_inventory(&codec, &host.inventory);
     enum rw_fabric_message expected = RW_FABRIC_OPEN;
     for (ssize_t size; tell(&answer) && (size = hear(message, sizeof message)) > 0;)

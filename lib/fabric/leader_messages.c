@@ -33,7 +33,7 @@ static void write_question(struct rw_fabric_leader *leader, int host)
 {
     static const enum rw_fabric_message questions[] = {
         [OPENING] = RW_FABRIC_OPEN, [CONNECTING] = RW_FABRIC_CONNECT, [SENDING] = RW_FABRIC_SEND};
-    struct rw_codec codec = rw_fabric_writer(&leader->message, questions[leader->phase]);
+    struct rw_codec codec = rw_message_writer(&leader->message, questions[leader->phase]);
     if (leader->phase == OPENING)
         write_open(leader, host, &codec);
     else if (leader->phase == CONNECTING)
@@ -124,7 +124,7 @@ void rw_fabric_leader_receive(struct rw_fabric_leader *leader, int host, struct 
                                                      [CONNECTING] = RW_FABRIC_CONNECTED,
                                                      [SENDING] = RW_FABRIC_RESULTS};
     struct rw_codec codec = rw_reader(message);
-    enum rw_fabric_message kind = rw_fabric_read_kind(&codec);
+    enum rw_fabric_message kind = rw_read_kind(&codec, RW_FABRIC_MESSAGES);
     const char *why = "the probe's answer made no sense";
     if (leader->phase == FINISHED)
         return;

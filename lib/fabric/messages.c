@@ -3,21 +3,6 @@
 #include <limits.h>
 #include <stdlib.h>
 
-struct rw_codec rw_fabric_writer(struct rw_buffer *buffer, enum rw_fabric_message kind)
-{
-    struct rw_codec codec = rw_writer(buffer);
-    rw_buffer_truncate(buffer, 0);
-    rw_code_enum(&codec, &kind, RW_FABRIC_MESSAGES);
-    return codec;
-}
-
-enum rw_fabric_message rw_fabric_read_kind(struct rw_codec *codec)
-{
-    enum rw_fabric_message kind = RW_FABRIC_INVENTORY;
-    rw_code_enum(codec, &kind, RW_FABRIC_MESSAGES);
-    return kind;
-}
-
 static void code_port(struct rw_codec *codec, struct rw_fabric_port *port)
 {
     rw_code_string(codec, &port->device);

@@ -88,10 +88,6 @@ struct rw_counter_rise {
     int by;
 };
 
-/* Starts a message in `buffer`. */
-struct rw_codec rw_fabric_writer(struct rw_buffer *buffer, enum rw_fabric_message kind);
-enum rw_fabric_message rw_fabric_read_kind(struct rw_codec *codec);
-
 /* Reading allocates the ports, which the caller frees. */
 void rw_code_inventory(struct rw_codec *codec, struct rw_inventory *inventory);
 

@@ -64,7 +64,7 @@ static void tell_of_loss(struct rw_fabric_relay *relay, struct rw_buffer *answer
     if (relay->failure)
         snprintf(text, sizeof text, "rankwire-probe could not be started (%s)",
                  strerror(relay->failure));
-    struct rw_codec codec = rw_fabric_writer(answer, RW_FABRIC_UNABLE);
+    struct rw_codec codec = rw_message_writer(answer, RW_FABRIC_UNABLE);
     rw_code_string(&codec, &why);
     rw_fabric_relay_stop(relay);
 }

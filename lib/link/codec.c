@@ -88,6 +88,21 @@ void rw_code_string(struct rw_codec *codec, const char **string)
     *string = codec->failed ? "" : span.start;
 }
 
+struct rw_codec rw_message_writer(struct rw_buffer *buffer, unsigned kind)
+{
+    struct rw_codec codec = rw_writer(buffer);
+    rw_buffer_truncate(buffer, 0);
+    rw_code_bytes(&codec, &kind, sizeof kind);
+    return codec;
+}
+
+unsigned rw_read_kind(struct rw_codec *codec, int count)
+{
+    unsigned kind = 0;
+    rw_code_enum(codec, &kind, count);
+    return kind;
+}
+
 enum rw_parse rw_frame_read(struct rw_span *input, struct rw_span *message)
 {
     struct rw_codec codec = rw_reader(*input);

@@ -51,6 +51,10 @@ struct rw_span rw_take_bytes(struct rw_codec *codec, size_t count);
         *(value) = (__typeof__(*(value)))number;   \
     } while (0)
 
+/* For messages that open with their kind, one of an enum's `count`. The writer empties `buffer`. */
+struct rw_codec rw_message_writer(struct rw_buffer *buffer, unsigned kind);
+unsigned rw_read_kind(struct rw_codec *codec, int count);
+
 /* On a link each message is framed by its 32-bit length. On RW_PARSED, `input` moves past it. */
 #define RW_LINK_MAX_MESSAGE ((size_t)4 << 20)
 enum rw_parse { RW_PARSED, RW_PARSE_INCOMPLETE, RW_PARSE_INVALID };

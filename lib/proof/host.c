@@ -44,7 +44,7 @@ static void on_probed(void *owner, const struct rw_target *target, enum rw_fault
     if (fault == RW_FAULT_NONE && --probes->unanswered > 0)
         return;
     struct rw_report report = {target->path, {fault, 0, target->peer, detail}, probes->detour};
-    struct rw_codec codec = rw_proof_writer(&host->message, RW_PROOF_REPORT);
+    struct rw_codec codec = rw_message_writer(&host->message, RW_PROOF_REPORT);
     rw_code_report(&codec, &report, 0, 0);
     send_message(host);
 }
@@ -52,7 +52,7 @@ static void on_probed(void *owner, const struct rw_target *target, enum rw_fault
 static void on_measured(void *owner, struct rw_reading reading)
 {
     struct rw_proof_host *host = owner;
-    struct rw_codec codec = rw_proof_writer(&host->message, RW_PROOF_MEASURED);
+    struct rw_codec codec = rw_message_writer(&host->message, RW_PROOF_MEASURED);
     rw_code_reading(&codec, &reading);
     send_message(host);
 }
@@ -70,7 +70,7 @@ static bool send_routes(struct rw_proof_host *host, struct rw_codec *input, rw_e
     for (int a = 0; a < anchors.count; a++)
         routes[a] = rw_route_to(&host->self.ifaddrs, &anchors.addresses[a]);
     struct rw_host answer = {.routes = routes, .probe_port = rw_prober_port(host->prober)};
-    struct rw_codec codec = rw_proof_writer(&host->message, RW_PROOF_ROUTES);
+    struct rw_codec codec = rw_message_writer(&host->message, RW_PROOF_ROUTES);
     rw_code_routes(&codec, &answer, anchors.count);
     send_message(host);
     return true;
@@ -115,7 +115,8 @@ static void receive_while_probing(struct rw_proof_host *host, enum rw_proof_mess
     } else if (kind == RW_PROOF_PING || kind == RW_PROOF_CANCEL) {
         if (kind == RW_PROOF_CANCEL)
             rw_prober_cancel(host->prober);
-        rw_proof_writer(&host->message, kind == RW_PROOF_PING ? RW_PROOF_PONG : RW_PROOF_CANCELLED);
+        rw_message_writer(&host->message,
+                          kind == RW_PROOF_PING ? RW_PROOF_PONG : RW_PROOF_CANCELLED);
         send_message(host);
     } else {
         input->failed = true;
@@ -143,7 +144,7 @@ static void relay(struct rw_proof_host *host, const struct rw_span *message)
         rw_fabric_relay_read(&host->relay, &answer);
     if (answer.length == 0)
         return;
-    rw_proof_writer(&host->message, RW_PROOF_FABRIC);
+    rw_message_writer(&host->message, RW_PROOF_FABRIC);
     rw_buffer_add(&host->message, answer.data, answer.length);
     send_message(host);
 }
@@ -249,7 +250,7 @@ static bool accept_decision(struct rw_proof_host *host, struct rw_codec *input, 
 bool rw_proof_host_receive(struct rw_proof_host *host, struct rw_span message, rw_error *error)
 {
     struct rw_codec input = rw_reader(message);
-    enum rw_proof_message kind = rw_proof_read_kind(&input);
+    enum rw_proof_message kind = rw_read_kind(&input, RW_PROOF_MESSAGES);
     bool done = true;
     if (kind == RW_PROOF_DECISION && host->phase != AGREED)
         done = accept_decision(host, &input, error);
@@ -288,7 +289,7 @@ static bool send_facts(struct rw_proof_host *host, const struct rw_proof_host_re
         rw_fabric_relay_start(&host->relay, request->env);
     memcpy(self->settings, host->settings.of, sizeof self->settings);
     memcpy(self->doubts, host->settings.doubts, sizeof self->doubts);
-    struct rw_codec codec = rw_proof_writer(&host->message, RW_PROOF_FACTS);
+    struct rw_codec codec = rw_message_writer(&host->message, RW_PROOF_FACTS);
     rw_code_facts(&codec, self);
     if (codec.failed)
         return rw_fail_memory(error);

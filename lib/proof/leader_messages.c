@@ -147,7 +147,7 @@ static int write_for_fabric(struct rw_proof_leader *leader, rw_time now)
     leader->fabric_deadline = next.kind == RW_FABRIC_WAIT ? next.deadline : now;
     if (next.kind != RW_FABRIC_TELL)
         return -1;
-    rw_proof_writer(&leader->outbox.message, RW_PROOF_FABRIC);
+    rw_message_writer(&leader->outbox.message, RW_PROOF_FABRIC);
     rw_buffer_add(&leader->outbox.message, next.message.start, next.message.length);
     return next.host;
 }
@@ -163,7 +163,7 @@ int rw_outbox_write_next(struct rw_proof_leader *leader, rw_time now)
     leader->outbox.next_host = RW_MIN(host + 1, count);
     if (host == count || kind == NOTHING)
         return -1;
-    struct rw_codec codec = rw_proof_writer(&leader->outbox.message, kind);
+    struct rw_codec codec = rw_message_writer(&leader->outbox.message, kind);
     if (kind == RW_PROOF_ANCHORS)
         write_anchors(leader, host, &codec);
     else if (kind == RW_PROOF_PROBE)
@@ -228,7 +228,7 @@ bool rw_proof_leader_receive(struct rw_proof_leader *leader, int host, struct rw
                              rw_time now)
 {
     struct rw_codec codec = rw_reader(message);
-    enum rw_proof_message kind = rw_proof_read_kind(&codec);
+    enum rw_proof_message kind = rw_read_kind(&codec, RW_PROOF_MESSAGES);
     if (leader->phase >= ANNOUNCING)
         return true;
     if (kind == RW_PROOF_REPORT)

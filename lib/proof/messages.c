@@ -3,21 +3,6 @@
 #include <limits.h>
 #include <stdlib.h>
 
-struct rw_codec rw_proof_writer(struct rw_buffer *buffer, enum rw_proof_message kind)
-{
-    struct rw_codec codec = rw_writer(buffer);
-    rw_buffer_truncate(buffer, 0);
-    rw_code_enum(&codec, &kind, RW_PROOF_MESSAGES);
-    return codec;
-}
-
-enum rw_proof_message rw_proof_read_kind(struct rw_codec *codec)
-{
-    enum rw_proof_message kind = RW_PROOF_FACTS;
-    rw_code_enum(codec, &kind, RW_PROOF_MESSAGES);
-    return kind;
-}
-
 static void code_ifaddr(struct rw_codec *codec, struct rw_ifaddr *ifaddr)
 {
     rw_code_bytes(codec, ifaddr->name, sizeof ifaddr->name - 1); /* The last stays a NUL. */

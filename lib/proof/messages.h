@@ -79,10 +79,6 @@ struct rw_decision {
     struct rw_span fabric_variables; /* a packed list of NAME=value */
 };
 
-/* Starts a message in `buffer`. */
-struct rw_codec rw_proof_writer(struct rw_buffer *buffer, enum rw_proof_message kind);
-enum rw_proof_message rw_proof_read_kind(struct rw_codec *codec);
-
 /* Reading allocates the host's ifaddrs and its routes. Counts bound what is read. */
 void rw_code_facts(struct rw_codec *codec, struct rw_host *host);
 void rw_code_anchors(struct rw_codec *codec, struct rw_anchors_message *anchors);

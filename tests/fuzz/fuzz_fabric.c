@@ -69,8 +69,8 @@ static void answer(struct dice *dice, struct helper *helper, struct rw_span ques
 {
     struct rw_codec in = rw_reader(question);
     enum rw_fabric_message kind =
-        question.length ? rw_fabric_read_kind(&in) + 1 : RW_FABRIC_INVENTORY;
-    struct rw_codec out = rw_fabric_writer(message, kind);
+        question.length ? rw_read_kind(&in, RW_FABRIC_MESSAGES) + 1 : RW_FABRIC_INVENTORY;
+    struct rw_codec out = rw_message_writer(message, kind);
     if (kind == RW_FABRIC_INVENTORY) {
         list_ports(dice, helper, &out);
     } else if (kind == RW_FABRIC_OPENED) {

@@ -22,7 +22,7 @@ struct job {
 static enum rw_proof_message kind_of(struct rw_span message)
 {
     struct rw_codec codec = rw_reader(message);
-    return rw_proof_read_kind(&codec);
+    return rw_read_kind(&codec, RW_PROOF_MESSAGES);
 }
 
 /* How many spoke, or -1 if one made no sense, which ends a proof. */

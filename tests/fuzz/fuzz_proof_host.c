@@ -110,7 +110,7 @@ static void on_send(void *owner, struct rw_span message)
     struct job *job = owner;
     struct rw_codec codec = rw_reader(message);
     struct rw_host facts = {0};
-    if (rw_proof_read_kind(&codec) != RW_PROOF_FACTS) {
+    if (rw_read_kind(&codec, RW_PROOF_MESSAGES) != RW_PROOF_FACTS) {
         check(rw_proof_leader_receive(job->leader, 1, message, job->now) || job->is_misled);
         return;
     }
@@ -122,7 +122,7 @@ static void on_send(void *owner, struct rw_span message)
         own.at[i].running = true;
     }
     RW_AUTO(rw_buffer_free) struct rw_buffer rewritten = {0};
-    codec = rw_proof_writer(&rewritten, RW_PROOF_FACTS);
+    codec = rw_message_writer(&rewritten, RW_PROOF_FACTS);
     rw_code_facts(&codec, &facts);
     check(rw_proof_leader_receive(job->leader, 1, rw_buffer_span(&rewritten), job->now));
 }

@@ -62,7 +62,7 @@ void puppet_introduce(struct puppet *puppet)
         check(rw_ifaddrs_add(&host.ifaddrs, &ifaddr));
         host.control = i == 0 ? ifaddr.address : host.control;
     }
-    struct rw_codec codec = rw_proof_writer(&message, RW_PROOF_FACTS);
+    struct rw_codec codec = rw_message_writer(&message, RW_PROOF_FACTS);
     rw_code_facts(&codec, &host);
     rw_ifaddrs_free(&host.ifaddrs);
     rw_buffer_truncate(&puppet->unsent, 0);
@@ -79,7 +79,7 @@ static void give_routes(struct puppet *puppet, struct rw_codec *question, struct
         routes[a].ifaddr = ifaddr % (puppet->ifaddr_count + 1) - 1;
         routes[a].is_specific = roll(puppet->dice, 4) == 0;
     }
-    struct rw_codec codec = rw_proof_writer(answer, RW_PROOF_ROUTES);
+    struct rw_codec codec = rw_message_writer(answer, RW_PROOF_ROUTES);
     rw_code_routes(&codec, &(struct rw_host){.routes = routes, .probe_port = 40000}, anchors.count);
 }
 
@@ -100,7 +100,7 @@ static void report_probes(struct puppet *puppet, struct rw_codec *question)
             .detour = {.to = target.peer,
                        .ifaddr = roll(puppet->dice, puppet->ifaddr_count + 1) - 1}};
         report.path += roll(puppet->dice, 8) == 7 ? roll(puppet->dice, 4) : 0;
-        struct rw_codec codec = rw_proof_writer(&message, RW_PROOF_REPORT);
+        struct rw_codec codec = rw_message_writer(&message, RW_PROOF_REPORT);
         rw_code_report(&codec, &report, 0, 0);
         post(puppet, &message);
     }
@@ -110,17 +110,17 @@ void puppet_receive(struct puppet *puppet, struct rw_span question)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer answer = {0};
     struct rw_codec input = rw_reader(question);
-    enum rw_proof_message kind = rw_proof_read_kind(&input);
+    enum rw_proof_message kind = rw_read_kind(&input, RW_PROOF_MESSAGES);
     if (kind == RW_PROOF_ANCHORS) {
         give_routes(puppet, &input, &answer);
     } else if (kind == RW_PROOF_PROBE) {
         report_probes(puppet, &input);
     } else if (kind == RW_PROOF_PING) {
-        rw_proof_writer(&answer, RW_PROOF_PONG);
+        rw_message_writer(&answer, RW_PROOF_PONG);
     } else if (kind == RW_PROOF_CANCEL) {
-        rw_proof_writer(&answer, RW_PROOF_CANCELLED);
+        rw_message_writer(&answer, RW_PROOF_CANCELLED);
     } else if (kind == RW_PROOF_MEASURE) {
-        struct rw_codec codec = rw_proof_writer(&answer, RW_PROOF_MEASURED);
+        struct rw_codec codec = rw_message_writer(&answer, RW_PROOF_MEASURED);
         rw_code_reading(&codec, &(struct rw_reading){.rate = 1 << roll(puppet->dice, 31)});
     } else if (kind == RW_PROOF_DECISION) {
         rw_code_decision(&input, &(struct rw_decision){0}, RW_MAX_IFADDRS);

@@ -154,7 +154,7 @@ static void end_leader(struct cluster *cluster)
 static void send_facts(struct launcher *l)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer proof = {0};
-    struct rw_codec codec = rw_proof_writer(&proof, RW_PROOF_FACTS);
+    struct rw_codec codec = rw_message_writer(&proof, RW_PROOF_FACTS);
     rw_code_facts(&codec, &(struct rw_host){.name = l->job.info.host, .backend = RW_GLOO});
     send_up(l, (struct message){MESSAGE_PROOF, l->agent.round, .proof = rw_buffer_span(&proof)});
 }

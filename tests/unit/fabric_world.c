@@ -188,8 +188,8 @@ static rw_time answer(struct fake_fabric *fabric, int h, struct helper *helper,
 {
     struct rw_codec in = rw_reader(question);
     enum rw_fabric_message kind =
-        question.length ? rw_fabric_read_kind(&in) + 1 : RW_FABRIC_INVENTORY;
-    struct rw_codec out = rw_fabric_writer(message, kind);
+        question.length ? rw_read_kind(&in, RW_FABRIC_MESSAGES) + 1 : RW_FABRIC_INVENTORY;
+    struct rw_codec out = rw_message_writer(message, kind);
     rw_time waited = 0;
     if (kind == RW_FABRIC_INVENTORY)
         list_ports(&fabric->hosts[h], helper, &out);
@@ -203,7 +203,7 @@ static rw_time answer(struct fake_fabric *fabric, int h, struct helper *helper,
     if (kind == RW_FABRIC_OPENED && fabric->hosts[h].temper == BABBLES)
         rw_buffer_truncate(message, message->length - 1);
     if (kind == RW_FABRIC_OPENED && fabric->hosts[h].temper == IS_UNABLE) {
-        out = rw_fabric_writer(message, RW_FABRIC_UNABLE);
+        out = rw_message_writer(message, RW_FABRIC_UNABLE);
         rw_code_string(&out, &(const char *){"ibv_create_qp failed"});
     }
     return waited;

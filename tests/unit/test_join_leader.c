@@ -124,7 +124,7 @@ static void send_next(struct world *w, struct process *p)
     RW_AUTO(rw_buffer_free) struct rw_buffer bytes = {0}, facts = {0};
     struct rw_join_message message = {p->queue[p->sent++], .info = p->info};
     if (message.kind == RW_JOIN_PROOF) {
-        struct rw_codec codec = rw_proof_writer(&facts, RW_PROOF_FACTS);
+        struct rw_codec codec = rw_message_writer(&facts, RW_PROOF_FACTS);
         rw_code_facts(&codec, &(struct rw_host){.name = "host"});
         message.proof = rw_buffer_span(&facts);
     }

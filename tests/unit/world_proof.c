@@ -119,7 +119,7 @@ static void send_facts(struct run *run, int h)
         snprintf(ifaddr.name, sizeof ifaddr.name, "net%d", port->network);
         assert_true(rw_ifaddrs_add(&facts.ifaddrs, &ifaddr));
     }
-    struct rw_codec codec = rw_proof_writer(&run->draft, RW_PROOF_FACTS);
+    struct rw_codec codec = rw_message_writer(&run->draft, RW_PROOF_FACTS);
     rw_code_facts(&codec, &facts);
     rw_ifaddrs_free(&facts.ifaddrs);
     run->hosts[h].owes_answer = true;
@@ -138,7 +138,7 @@ static void send_routes(struct run *run, int h, struct rw_codec *input)
         if (routes[a].ifaddr < 0)
             routes[a] = (struct rw_route){false, port_on(host, 0)};
     }
-    struct rw_codec codec = rw_proof_writer(&run->draft, RW_PROOF_ROUTES);
+    struct rw_codec codec = rw_message_writer(&run->draft, RW_PROOF_ROUTES);
     rw_code_routes(&codec, &(struct rw_host){.routes = routes, .probe_port = 40000}, anchors.count);
     send_draft(run, h);
 }
@@ -165,7 +165,7 @@ static void end_probe(struct run *run, int h, struct probe *probe)
     struct rw_report report = {probe->target.path,
                                {faults[probe->wire], h, probe->target.peer, ECONNREFUSED},
                                {.ifaddr = -1}};
-    struct rw_codec codec = rw_proof_writer(&run->draft, RW_PROOF_REPORT);
+    struct rw_codec codec = rw_message_writer(&run->draft, RW_PROOF_REPORT);
     rw_code_report(&codec, &report, 0, 0);
     send_draft(run, h);
 }
@@ -208,7 +208,7 @@ static void cancel_probes(struct run *run, int h)
             probe->wire = WIRE_DROPS;
         end_probe(run, h, probe);
     }
-    rw_proof_writer(&run->draft, RW_PROOF_CANCELLED);
+    rw_message_writer(&run->draft, RW_PROOF_CANCELLED);
     send_draft(run, h);
 }
 
@@ -217,7 +217,7 @@ static void measure(struct run *run, int h, struct rw_codec *input)
     struct rw_target target = {0};
     rw_code_target(input, &target, WORLD_NICS);
     int rate = RW_MIN(run->world->hosts[h].ports[target.ifaddr].rate, far_port(run, &target)->rate);
-    struct rw_codec codec = rw_proof_writer(&run->draft, RW_PROOF_MEASURED);
+    struct rw_codec codec = rw_message_writer(&run->draft, RW_PROOF_MEASURED);
     rw_code_reading(&codec, &(struct rw_reading){.rate = rate});
     send_draft(run, h);
 }
@@ -225,7 +225,7 @@ static void measure(struct run *run, int h, struct rw_codec *input)
 static void host_receives(struct run *run, int h, struct rw_span message)
 {
     struct rw_codec input = rw_reader(message);
-    enum rw_proof_message kind = rw_proof_read_kind(&input);
+    enum rw_proof_message kind = rw_read_kind(&input, RW_PROOF_MESSAGES);
     if (kind == RW_PROOF_ANCHORS) {
         send_routes(run, h, &input);
     } else if (kind == RW_PROOF_PROBE) {
@@ -236,7 +236,7 @@ static void host_receives(struct run *run, int h, struct rw_span message)
         cancel_probes(run, h);
     } else {
         assert_int_equal(kind, RW_PROOF_PING);
-        rw_proof_writer(&run->draft, RW_PROOF_PONG);
+        rw_message_writer(&run->draft, RW_PROOF_PONG);
         send_draft(run, h);
     }
     assert_false(input.failed);
@@ -262,7 +262,7 @@ static void note_decision(struct run *run, int h, struct rw_codec *input)
 static void leader_sends(struct run *run, int h, struct rw_span message)
 {
     struct rw_codec input = rw_reader(message);
-    enum rw_proof_message kind = rw_proof_read_kind(&input);
+    enum rw_proof_message kind = rw_read_kind(&input, RW_PROOF_MESSAGES);
     assert_int_equal(run->outcome.result, RW_UNDECIDED);
     assert_in_range(h, 0, run->world->host_count - 1);
     assert_false(run->hosts[h].owes_answer);
@@ -278,7 +278,7 @@ static void leader_receives(struct run *run, int h, struct rw_span message)
     struct host_state *host = &run->hosts[h];
     struct rw_codec input = rw_reader(message);
     struct rw_report report = {.path = -1};
-    if (rw_proof_read_kind(&input) == RW_PROOF_REPORT)
+    if (rw_read_kind(&input, RW_PROOF_MESSAGES) == RW_PROOF_REPORT)
         rw_code_report(&input, &report, WORLD_HOSTS, WORLD_NICS);
     else
         host->owes_answer = false;
