@@ -82,12 +82,12 @@ void rw_fabric_relay_pass(struct rw_fabric_relay *relay, struct rw_span message,
 
 void rw_fabric_relay_read(struct rw_fabric_relay *relay, struct rw_buffer *answer)
 {
-    RW_SCOPED char *packet = relay->is_open ? rw_zeroed(RW_MAX_FABRIC_MESSAGE, 1) : NULL;
     if (!relay->is_open)
         return;
-    ssize_t length = packet ? recv(relay->socket, packet, RW_MAX_FABRIC_MESSAGE, MSG_DONTWAIT) : 0;
-    if (length > 0)
-        rw_buffer_add(answer, packet, (size_t)length);
-    else if (length == 0 || (errno != EAGAIN && errno != EINTR))
+    ssize_t length = recv(relay->socket, NULL, 0, MSG_DONTWAIT | MSG_PEEK | MSG_TRUNC);
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    char *packet = length > 0 ? rw_buffer_extend(answer, (size_t)length) : NULL;
+    if (!packet || recv(relay->socket, packet, (size_t)length, MSG_DONTWAIT) != length)
         tell_of_loss(relay, answer);
 }
