@@ -10,12 +10,6 @@
 
 enum { SEEDS = 4000, MAX_CARDS = 10, MAX_UNITS = 2 * MAX_CARDS };
 
-#define require(holds)                                   \
-    do {                                                 \
-        if (!(holds))                                    \
-            fail_msg("seed %d: %s", draw->name, #holds); \
-    } while (0)
-
 struct draw {
     int name;
     uint64_t seed;
@@ -142,7 +136,7 @@ static int count_whole(const struct draw *draw, const rw_plan *plan)
             for (int card = 0; card < draw->cards; card++) {
                 if (!rank->uses_device[card])
                     continue;
-                require(times_visible(draw, card) > 0);
+                require(draw->name, times_visible(draw, card) > 0);
                 is_whole &= draw->reaches[rw_find_device(draw->machine, first->pci)][card];
             }
         }
@@ -177,7 +171,7 @@ static int follow(const struct draw *draw, const char *advice, int tp)
         rw_env_set(&env, name, "%s", value);
     rw_plan *plan = plan_with(draw, &env, tp);
     int whole = count_whole(draw, plan);
-    require(whole < draw->ranks / tp || !warning_of(plan));
+    require(draw->name, whole < draw->ranks / tp || !warning_of(plan));
     rw_plan_free(plan);
     return whole;
 }
@@ -201,18 +195,20 @@ static void check_advice(const struct draw *draw, const char *warning, int befor
 {
     const char *mask = strstr(warning, "; set "), *smaller = strstr(warning, "; --tp ");
     int after = mask ? follow(draw, mask + strlen("; set "), draw->tp) : before, tp = 1;
-    require(!mask || after > before);
-    require((after == draw->ranks / draw->tp) == (strstr(warning, "each group in one") != NULL));
-    require(draw->vendor == RW_INTEL || after == best_possible(draw, draw->tp));
-    require(!strstr(warning, "no island has") == (best_possible(draw, draw->tp) > 0));
+    require(draw->name, !mask || after > before);
+    require(draw->name,
+            (after == draw->ranks / draw->tp) == (strstr(warning, "each group in one") != NULL));
+    require(draw->name, draw->vendor == RW_INTEL || after == best_possible(draw, draw->tp));
+    require(draw->name, !strstr(warning, "no island has") == (best_possible(draw, draw->tp) > 0));
     if (smaller) {
         const char *with = strstr(smaller, "with ");
         tp = (int)strtol(smaller + strlen("; --tp "), NULL, 10);
-        require(follow(draw, with ? with + strlen("with ") : "", tp) == draw->ranks / tp);
+        require(draw->name,
+                follow(draw, with ? with + strlen("with ") : "", tp) == draw->ranks / tp);
     }
     for (int larger = tp + 1; after < draw->ranks / draw->tp && larger < draw->tp; larger++)
         if (draw->vendor != RW_INTEL && draw->ranks % larger == 0 && larger % draw->sharing == 0)
-            require(best_possible(draw, larger) < draw->ranks / larger);
+            require(draw->name, best_possible(draw, larger) < draw->ranks / larger);
     tally->masks += mask != NULL;
     tally->smaller += smaller != NULL;
     tally->hopeless += !mask && !smaller;
@@ -224,8 +220,9 @@ static void check_draw(const struct draw *draw, struct tally *tally)
     const char *warning = warning_of(plan);
     int whole = count_whole(draw, plan);
     for (int rank = 0; rank < draw->ranks; rank++)
-        require(plan->ranks[rank].uses_device[draw->visible[rank / draw->sharing * draw->spread]]);
-    require(!warning == (whole == draw->ranks / draw->tp || !has_links(draw)));
+        require(draw->name,
+                plan->ranks[rank].uses_device[draw->visible[rank / draw->sharing * draw->spread]]);
+    require(draw->name, !warning == (whole == draw->ranks / draw->tp || !has_links(draw)));
     if (warning)
         check_advice(draw, warning, whole, tally);
     rw_plan_free(plan);

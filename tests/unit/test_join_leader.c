@@ -20,14 +20,6 @@ enum { SEEDS = 3000, MOST_RANKS = 8, MOST_PROCESSES = MOST_RANKS + 3, MOST_QUEUE
 #define TIMEOUT (200 * RW_SECOND)
 #define MINUTE (60 * RW_SECOND)
 
-#define require(condition) require_in(w->number, condition, #condition)
-
-static void require_in(int seed, bool holds, const char *condition)
-{
-    if (!holds)
-        fail_msg("seed %d: %s", seed, condition);
-}
-
 struct process {
     struct rw_rank_info info;
     void *tag;
@@ -73,7 +65,7 @@ static void answer(struct world *w, struct process *p, enum rw_join_kind kind)
 static void receive(struct world *w, struct process *p, struct rw_span bytes)
 {
     struct rw_join_message message;
-    require(rw_join_read(bytes, &message));
+    require(w->number, rw_join_read(bytes, &message));
     p->was_welcomed |= message.kind == RW_JOIN_WELCOME;
     if (message.kind == RW_JOIN_GATHERED)
         answer(w, p, RW_JOIN_READY);
@@ -82,20 +74,20 @@ static void receive(struct world *w, struct process *p, struct rw_span bytes)
     if (message.kind == RW_JOIN_PROOF)
         answer(w, p, RW_JOIN_AGREED);
     if (message.kind == RW_JOIN_NOTICE) {
-        require(p == w->all && *message.text);
+        require(w->number, p == w->all && *message.text);
         w->last_notice = w->now;
     }
     if (message.kind == RW_JOIN_START || message.kind == RW_JOIN_REFUSE ||
         message.kind == RW_JOIN_OTHER_JOB) {
-        require(p->outcomes++ == 0);
-        require(message.kind != RW_JOIN_START || !w->is_listening);
-        require(message.kind != RW_JOIN_REFUSE || *message.text);
+        require(w->number, p->outcomes++ == 0);
+        require(w->number, message.kind != RW_JOIN_START || !w->is_listening);
+        require(w->number, message.kind != RW_JOIN_REFUSE || *message.text);
         p->outcome = message;
         p->refusal = rw_hash(RW_HASH_SEED, message.text, strlen(message.text));
     }
     for (struct process *other = w->all; other < w->all + w->count; other++)
-        require(message.kind != RW_JOIN_START || other->is_ready || !other->was_welcomed ||
-                other->is_closed);
+        require(w->number, message.kind != RW_JOIN_START || other->is_ready ||
+                               !other->was_welcomed || other->is_closed);
 }
 
 static void step(struct world *w, struct rw_input event)
@@ -108,7 +100,7 @@ static void step(struct world *w, struct rw_input event)
         w->is_listening &= action.kind != RW_ACTION_STOP_LISTENING;
         if (action.kind != RW_ACTION_SEND && action.kind != RW_ACTION_CLOSE)
             continue;
-        require(!p->is_closed);
+        require(w->number, !p->is_closed);
         if (action.kind == RW_ACTION_SEND) {
             receive(w, p, action.message);
         } else {
@@ -165,8 +157,9 @@ static void play(struct world *w)
                 next = p;
             }
         }
-        require(steps < 1000 && soonest <= TIMEOUT + 2 * MINUTE);
-        require(w->all->outcomes > 0 || soonest - w->last_notice <= MINUTE + 10 * RW_SECOND);
+        require(w->number, steps < 1000 && soonest <= TIMEOUT + 2 * MINUTE);
+        require(w->number,
+                w->all->outcomes > 0 || soonest - w->last_notice <= MINUTE + 10 * RW_SECOND);
         w->now = soonest;
         if (!next)
             step(w, (struct rw_input){.kind = RW_INPUT_TIME});
@@ -228,35 +221,37 @@ static void check_start(struct world *w)
     int started = 0;
     for (struct process *p = w->all; p < w->all + w->count; p++) {
         const struct rw_start *start = &p->outcome.start;
-        require(!p->was_welcomed || p->outcome.kind != RW_JOIN_REFUSE);
+        require(w->number, !p->was_welcomed || p->outcome.kind != RW_JOIN_REFUSE);
         if (p->outcome.kind != RW_JOIN_START)
             continue;
         started++;
-        require(p->info.key == w->all->info.key && p->info.world_size == w->size);
-        require(!p->info.problem && start->run_id == w->all->outcome.start.run_id);
-        require(start->local_rank < start->local_size && start->node < start->node_count);
+        require(w->number, p->info.key == w->all->info.key && p->info.world_size == w->size);
+        require(w->number, !p->info.problem && start->run_id == w->all->outcome.start.run_id);
+        require(w->number,
+                start->local_rank < start->local_size && start->node < start->node_count);
         for (struct process *other = w->all; other < p; other++) {
             if (other->outcome.kind != RW_JOIN_START)
                 continue;
             bool is_neighbour = other->outcome.start.node == start->node;
-            require(other->info.rank != p->info.rank);
-            require(is_neighbour == (other->info.machine == p->info.machine));
-            require(!is_neighbour || other->outcome.start.local_rank != start->local_rank);
+            require(w->number, other->info.rank != p->info.rank);
+            require(w->number, is_neighbour == (other->info.machine == p->info.machine));
+            require(w->number,
+                    !is_neighbour || other->outcome.start.local_rank != start->local_rank);
         }
     }
-    require(started == w->size);
+    require(w->number, started == w->size);
 }
 
 static void check_refusal(struct world *w)
 {
-    require(w->has_fault);
+    require(w->number, w->has_fault);
     const struct process *told = NULL;
     for (struct process *p = w->all; p < w->all + w->count; p++) {
-        require(p->outcome.kind != RW_JOIN_START);
+        require(w->number, p->outcome.kind != RW_JOIN_START);
         if (!p->was_welcomed || (p->is_closed && p->outcomes == 0))
             continue;
         told = told ? told : p;
-        require(p->outcome.kind == RW_JOIN_REFUSE && p->refusal == told->refusal);
+        require(w->number, p->outcome.kind == RW_JOIN_REFUSE && p->refusal == told->refusal);
     }
 }
 

@@ -10,12 +10,6 @@
 
 enum { SEEDS = 1500, MAX_GPUS = 6, MAX_NICS = 4, CORES_PER_NODE = 8 };
 
-#define require(holds)                                   \
-    do {                                                 \
-        if (!(holds))                                    \
-            fail_msg("seed %d: %s", draw->name, #holds); \
-    } while (0)
-
 /* A machine and a job, with what the test knows of them for itself. */
 struct draw {
     int name;
@@ -147,9 +141,10 @@ static void check_devices(const struct draw *draw)
         int users = 0;
         for (int other = 0; other < draw->ranks; other++)
             users += strcmp(draw->plan->ranks[other].pci, rank->pci) == 0;
-        require(users <= draw->sharing);
-        require(strcmp(rank->pci, draw->machine->devices[device_of(draw, r)].site.pci) == 0);
-        require(rank->ordinal == (draw->masks ? 0 : r / draw->sharing));
+        require(draw->name, users <= draw->sharing);
+        require(draw->name,
+                strcmp(rank->pci, draw->machine->devices[device_of(draw, r)].site.pci) == 0);
+        require(draw->name, rank->ordinal == (draw->masks ? 0 : r / draw->sharing));
     }
 }
 
@@ -165,13 +160,14 @@ static void check_masks(const struct draw *draw)
         const rw_rank *rank = &draw->plan->ranks[r];
         rw_error error;
         int count = 0;
-        require((rank->masks.count > 0) == draw->masks);
+        require(draw->name, (rank->masks.count > 0) == draw->masks);
         if (!draw->masks)
             continue;
         rw_request *inner = rw_request_new(rank->masks.entries, &error);
         rw_plan *seen = rw_plan_self(draw->machine, inner, &error);
-        require(rw_count_ranks(draw->machine, inner, "auto", &count, &error) && count == 1);
-        require(strcmp(seen->ranks->pci, rank->pci) == 0);
+        require(draw->name,
+                rw_count_ranks(draw->machine, inner, "auto", &count, &error) && count == 1);
+        require(draw->name, strcmp(seen->ranks->pci, rank->pci) == 0);
         rw_plan_free(seen);
         rw_request_free(inner);
     }
@@ -197,11 +193,11 @@ static void check_cores(const struct draw *draw)
     for (int r = 0; r < draw->ranks; r++) {
         const rw_rank *rank = &draw->plan->ranks[r];
         struct rw_cpus near = allowed_near(draw, r), taken = rw_cpus_common(&used, &rank->cpus);
-        require(rw_cpus_within(&rank->cpus, &near));
-        require(rw_cpus_empty(&rank->bound) ||
-                rw_cpus_within(&rank->bound, &draw->machine->allowed));
+        require(draw->name, rw_cpus_within(&rank->cpus, &near));
+        require(draw->name, rw_cpus_empty(&rank->bound) ||
+                                rw_cpus_within(&rank->bound, &draw->machine->allowed));
         for (int cpu = -1; (cpu = rw_cpus_from(&rank->cpus, cpu + 1)) >= 0;)
-            require(rw_cpus_has(&rank->cpus, sibling(draw, cpu)));
+            require(draw->name, rw_cpus_has(&rank->cpus, sibling(draw, cpu)));
         any_shared |= !rw_cpus_empty(&taken);
         rw_cpus_merge(&used, &rank->cpus);
     }
@@ -215,9 +211,9 @@ static void check_cores(const struct draw *draw)
             inside += rw_cpus_within(&theirs, &near);
         }
         crowded |= inside > rw_cpus_count(&near) / 2;
-        require(rw_cpus_within(&near, &used));
+        require(draw->name, rw_cpus_within(&near, &used));
     }
-    require(any_shared == crowded);
+    require(draw->name, any_shared == crowded);
 }
 
 TEST(cores_are_whole_near_allowed_and_disjoint)
@@ -273,14 +269,15 @@ static void check_nics(const struct draw *draw)
     for (int r = 0; r < draw->ranks; r++) {
         for (size_t i = 0; rw_rank_nic(&draw->plan->ranks[r], i); i++) {
             size_t n = (size_t)(*rw_rank_nic(&draw->plan->ranks[r], i) - '0');
-            require(is_best(draw, r, n));
+            require(draw->name, is_best(draw, r, n));
             load[n]++;
         }
     }
-    require(busiest(load) == least_load(draw, 0, (int[MAX_NICS]){0}));
+    require(draw->name, busiest(load) == least_load(draw, 0, (int[MAX_NICS]){0}));
     for (int r = 0; r < draw->ranks; r++)
         for (size_t n = 0; n < draw->machine->nic_count; n++)
-            require(!is_best(draw, r, n) || (load[n] > 0 && draw->plan->ranks[r].nics.count > 0));
+            require(draw->name,
+                    !is_best(draw, r, n) || (load[n] > 0 && draw->plan->ranks[r].nics.count > 0));
 }
 
 TEST(nic_load_is_the_brute_force_optimum)
@@ -294,7 +291,7 @@ static void check_round_trip(const struct draw *draw)
     char *first = rw_machine_json(draw->machine, &error);
     rw_machine *again = rw_machine_parse(first, strlen(first), &error);
     char *second = rw_machine_json(again, &error);
-    require(strcmp(first, second) == 0);
+    require(draw->name, strcmp(first, second) == 0);
     free(first);
     free(second);
     rw_machine_free(again);

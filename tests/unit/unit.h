@@ -3,6 +3,7 @@
 
 #include <setjmp.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -16,6 +17,15 @@
         if (!strstr(text, part))                         \
             fail_msg("'%s' is not in:\n%s", part, text); \
     } while (0)
+
+/* An assertion in a random case, which names the seed to play again. */
+#define require(seed, condition) require_of_seed((int)(seed), condition, #condition)
+
+static inline void require_of_seed(int seed, bool holds, const char *condition)
+{
+    if (!holds)
+        fail_msg("seed %d: not %s", seed, condition);
+}
 
 /* A number below `bound`, from SplitMix64: the same on every machine, so a seed names a case. */
 static inline uint32_t random_below(uint64_t *seed, uint32_t bound)
