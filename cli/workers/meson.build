@@ -7,6 +7,7 @@ cli_sources += files(
   'outcome.c',
   'preload.c',
   'preload_message.c',
+  'preload_model.c',
   'program.c',
   'reaper.c',
   'workers.c',

@@ -50,8 +50,9 @@ struct master {
     int port;
 };
 
-/* Starts the fork server, if the job asks for one. */
-void workers_preload(struct preload *preload, const struct job *job);
+/* What all of this host's workers have. */
+void workers_share_variables(const struct job *job, const struct rw_env *network,
+                             struct rw_env *empty);
 
 /* Plans them, and makes their log folders. */
 bool workers_open(struct workers *workers, const struct job *job,
@@ -80,6 +81,9 @@ void workers_find_outcome(struct workers *workers);
 
 /* Leaves them zeroed. */
 void workers_free(struct workers *workers);
+
+/* preload_model.c: starts the fork server, if the job asks for one. */
+void workers_preload(struct preload *preload, const struct job *job);
 
 /* engine.c: for a job of `serve`. */
 
