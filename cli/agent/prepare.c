@@ -48,40 +48,39 @@ static bool count_ranks(struct job *job, rw_error *error)
 }
 
 /* The engine would find that out too, but only after minutes of loading, and on one host. */
-static bool check_devices(const struct job *job, int needed, rw_error *error)
+static bool check_devices(const struct engine_line *line, const struct rw_view *view, int needed,
+                          rw_error *error)
 {
-    RW_AUTO(rw_view_free) struct rw_view view = {0};
-    RW_AUTO(rw_strings_free) struct rw_strings unsaid = {0};
     RW_AUTO(rw_buffer_free) struct rw_buffer steps = {0};
-    const struct engine_line *line = job->config.engine;
-    if (!rw_choose_view(job->placement.machine, job->placement.request, &view, &unsaid, error))
-        return false;
-    if (view.count == 0 || (size_t)needed <= view.count)
+    if (view->count == 0 || (size_t)needed <= view->count)
         return true;
-    rw_strings_join(&view.steps, "\n- ", &steps);
+    rw_strings_join(&view->steps, "\n- ", &steps);
     return rw_fail(error,
                    "%s with %s needs %d devices on each host, but this one has %zu.\n- %s\n"
                    "Lower its parallel sizes, or add hosts. For a build that serves on the CPU, "
                    "give --accelerator cpu.",
-                   line->engine->name, line->layout_text, needed, view.count,
+                   line->engine->name, line->layout_text, needed, view->count,
                    rw_buffer_text(&steps));
 }
 
 /* The job has one rank on each host. The plan is of the workers that those will start. */
 static bool place_engine(struct job *job, rw_error *error)
 {
+    RW_AUTO(rw_view_free) struct rw_view view = {0};
+    RW_AUTO(rw_strings_free) struct rw_strings unsaid = {0};
     const struct engine_line *line = job->config.engine;
     rw_request *request = job->placement.request;
     int nodes = job->config.rendezvous.max_hosts;
     if (!engine_line_fits(line, nodes, error) || !open_machine(&job->placement, false, error))
         return false;
     int count = engine_workers_per_host(line, nodes);
-    if (!check_devices(job, count, error))
+    if (!rw_choose_view(job->placement.machine, request, &view, &unsaid, error) ||
+        !check_devices(line, &view, count, error))
         return false;
     request->pp = line->layout.pp;
     request->tp = line->layout.tp * line->layout.cp;
-    job->backend = rw_choose_backend(job->placement.machine, request, count, error);
-    return job->backend != NULL;
+    job->backend = rw_backend_of(&view, request);
+    return rw_check_room(&view, request, count, &unsaid, error);
 }
 
 static bool open_logs(struct job *job, rw_error *error)
