@@ -65,9 +65,8 @@ static void complete_options(const struct command *command, char **word)
             offer("", *choice, strcmp(*word, "=") == 0 ? "" : *word);
     } else if (!wants_value && **word == '-') {
         FOR_EACH_GROUP(group, command)
-            FOR_EACH_OPTION(option, group)
-                if (command_takes(command, option))
-                    offer("--", option->name, *word);
+            FOR_EACH_TAKEN(option, group, command)
+                offer("--", option->name, *word);
         offer("--", "help", *word);
     }
 }

@@ -53,9 +53,8 @@ void print_help(const struct command *command)
     FOR_EACH_GROUP(group, command) {
         if (group->title)
             printf("\n%s:\n", group->title);
-        FOR_EACH_OPTION(option, group)
-            if (command_takes(command, option))
-                print_option(option);
+        FOR_EACH_TAKEN(option, group, command)
+            print_option(option);
     }
 }
 
@@ -95,9 +94,7 @@ static void print_man_command(const struct command *command)
     FOR_EACH_GROUP(group, command) {
         if (group->title)
             printf("\n.SS %s", group->title);
-        FOR_EACH_OPTION(option, group) {
-            if (!command_takes(command, option))
-                continue;
+        FOR_EACH_TAKEN(option, group, command) {
             printf("\n.TP\n.B ");
             print_escaped(synopsis_of(option).text, "-");
             putchar('\n');

@@ -20,9 +20,8 @@ static struct rw_guess guess_option(const struct command *command, struct rw_spa
 {
     struct rw_guess guess = {.typed = typed};
     FOR_EACH_GROUP(group, command)
-        FOR_EACH_OPTION(option, group)
-            if (command_takes(command, option))
-                rw_guess_consider(&guess, option->name);
+        FOR_EACH_TAKEN(option, group, command)
+            rw_guess_consider(&guess, option->name);
     rw_guess_consider(&guess, "help");
     return guess;
 }

@@ -50,6 +50,19 @@ static inline bool command_takes(const struct command *command, const struct rw_
     return !command->without || rw_name_position(command->without, option->name) < 0;
 }
 
+/* That option or the next of its group that the command takes; else the group's end. */
+static inline const struct rw_option *next_taken(const struct command *command,
+                                                 const struct rw_option *option)
+{
+    while (option->name && !command_takes(command, option))
+        option++;
+    return option;
+}
+
+#define FOR_EACH_TAKEN(option, group, command)                                                     \
+    for (const struct rw_option *(option) = next_taken(command, (group)->options); (option)->name; \
+         (option) = next_taken(command, (option) + 1))
+
 /* For `return command_fail(EXIT_USAGE, error, "...")` in such a function. */
 #define command_fail(status, ...) (rw_error_set(__VA_ARGS__), status)
 
