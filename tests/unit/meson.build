@@ -13,7 +13,7 @@ unit_tests = {
   'fabric': ['fabric_world.c'],
   'fabric_random': ['fabric_world.c'],
   'health': [],
-  'hang': torch_job,
+  'hang': torch_job + ['torch_program.c'],
   'hang_record': [],
   'hang_simulated': torch_job,
   'islands': [],
