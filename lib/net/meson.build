@@ -5,4 +5,3 @@ lib_sources += files(
   'route.c',
   'socket.c',
 )
-lib_dependencies += dependency('libmnl')

@@ -1,8 +1,8 @@
 /* Asks this host's routing table how it would reach an address. No packet is sent. */
 #include "net/interfaces.h"
 
-#include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>
+#include <string.h>
 #include <sys/ioctl.h>
 
 #include "base/file.h"
@@ -13,41 +13,48 @@ struct answer {
     unsigned interface;
 };
 
-static int read_answer(const struct nlmsghdr *message, void *result)
-{
-    struct answer *answer = result;
-    const struct rtmsg *route = mnl_nlmsg_get_payload(message);
-    const struct nlattr *attribute = mnl_nlmsg_get_payload_offset(message, sizeof *route);
-    const char *end = mnl_nlmsg_get_payload_tail(message);
-    for (; mnl_attr_ok(attribute, (int)(end - (const char *)attribute));
-         attribute = mnl_attr_next(attribute))
-        if (mnl_attr_get_type(attribute) == RTA_OIF)
-            answer->interface = mnl_attr_get_u32(attribute);
-    answer->is_default = route->rtm_dst_len == 0;
-    return MNL_CB_STOP;
-}
-
-static struct answer ask_kernel(const struct mnl_socket *kernel, const struct rw_address *target,
-                                unsigned flags)
+static struct answer read_answer(struct nlmsghdr *message, ssize_t length)
 {
     struct answer answer = {0};
-    if (!kernel)
+    if (length < (ssize_t)NLMSG_SPACE(sizeof(struct rtmsg)) || !NLMSG_OK(message, (size_t)length) ||
+        message->nlmsg_type != RTM_NEWROUTE)
         return answer;
-    _Alignas(struct nlmsghdr) char buffer[8192] = "";
-    struct nlmsghdr *question = mnl_nlmsg_put_header(buffer);
-    question->nlmsg_type = RTM_GETROUTE;
-    question->nlmsg_flags = NLM_F_REQUEST;
-    struct rtmsg *route = mnl_nlmsg_put_extra_header(question, sizeof *route);
-    route->rtm_family = (uint8_t)target->family;
-    route->rtm_dst_len = (uint8_t)(8 * rw_address_size(target));
-    route->rtm_flags = flags;
-    mnl_attr_put(question, RTA_DST, rw_address_size(target), target->bytes);
+    struct rtmsg *route = NLMSG_DATA(message);
+    long left = (int)RTM_PAYLOAD(message);
+    for (struct rtattr *at = RTM_RTA(route); RTA_OK(at, left); at = RTA_NEXT(at, left))
+        if (at->rta_type == RTA_OIF && RTA_PAYLOAD(at) == sizeof answer.interface)
+            memcpy(&answer.interface, RTA_DATA(at), sizeof answer.interface);
+    answer.is_default = route->rtm_dst_len == 0;
+    return answer;
+}
+
+static struct answer ask_kernel(int kernel, const struct rw_address *target, unsigned flags)
+{
+    size_t size = rw_address_size(target);
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct rtattr attribute;
+        uint8_t destination[sizeof target->bytes];
+    } question = {
+        .header.nlmsg_len = (uint32_t)NLMSG_LENGTH(sizeof question.route + RTA_LENGTH(size)),
+        .header.nlmsg_type = RTM_GETROUTE,
+        .header.nlmsg_flags = NLM_F_REQUEST,
+        .route.rtm_family = (uint8_t)target->family,
+        .route.rtm_dst_len = (uint8_t)(8 * size),
+        .route.rtm_flags = flags,
+        .attribute = {.rta_len = (uint16_t)RTA_LENGTH(size), .rta_type = RTA_DST},
+    };
+    memcpy(question.destination, target->bytes, size);
+    if (send(kernel, &question, question.header.nlmsg_len, 0) < 0)
+        return (struct answer){0};
 
     /* The kernel answers within the send, so there is nothing to wait for. */
-    ssize_t length = mnl_socket_sendto(kernel, question, question->nlmsg_len);
-    if (length > 0 && (length = mnl_socket_recvfrom(kernel, buffer, sizeof buffer)) > 0)
-        mnl_cb_run(buffer, (size_t)length, 0, 0, read_answer, &answer);
-    return answer;
+    union {
+        struct nlmsghdr header;
+        char room[8192];
+    } reply;
+    return read_answer(&reply.header, recv(kernel, &reply, sizeof reply, 0));
 }
 
 /* The address that a socket would send from, or none if there is no route. */
@@ -70,8 +77,8 @@ static int ifaddr_on(const struct rw_ifaddrs *ifaddrs, const char *name, int fam
     return -1;
 }
 
-static struct rw_route look_up(int fd, const struct mnl_socket *kernel,
-                               const struct rw_ifaddrs *ifaddrs, const struct rw_address *target)
+static struct rw_route look_up(int fd, int kernel, const struct rw_ifaddrs *ifaddrs,
+                               const struct rw_address *target)
 {
     struct rw_address source = source_for(fd, target);
     if (!source.family)
@@ -94,9 +101,7 @@ static struct rw_route look_up(int fd, const struct mnl_socket *kernel,
 struct rw_route rw_route_to(const struct rw_ifaddrs *ifaddrs, const struct rw_address *target)
 {
     RW_AUTO(rw_close) int fd = socket(target->family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    struct mnl_socket *kernel = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
-    struct rw_route route = look_up(fd, kernel, ifaddrs, target);
-    if (kernel)
-        mnl_socket_close(kernel);
-    return route;
+    RW_AUTO(rw_close)
+    int kernel = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC | SOCK_NONBLOCK, NETLINK_ROUTE);
+    return look_up(fd, kernel, ifaddrs, target);
 }
