@@ -16,6 +16,10 @@
 #define SYS_close_range 436
 #endif
 
+/* New in glibc 2.34, which a program that was built with an older one may yet run with. */
+/* NOLINTNEXTLINE(bugprone-reserved-identifier,readability-redundant-declaration) */
+pid_t _Fork(void) __attribute__((weak));
+
 /* A child that has closed its pipes on the way out is gone within microseconds. */
 #define FIRST_PAUSE (RW_MS / 50)
 
@@ -164,11 +168,7 @@ static int be_child(const struct rw_spawn *spec, const int sources[static STREAM
  */
 static pid_t fork_for_exec(void)
 {
-#if defined __GLIBC__ && __GLIBC_MINOR__ >= 34
-    return _Fork();
-#else
-    return fork();
-#endif
+    return _Fork ? _Fork() : fork();
 }
 
 static pid_t fork_child(const struct rw_spawn *spec, const int sources[static STREAMS],
