@@ -16,8 +16,8 @@
 #include "workers/reaper.h"
 
 static const struct command *const commands[] = {
-    &run_command,  &exec_command,   &serve_command,  &plan_command, &whoami_command,
-    &topo_command, &doctor_command, &status_command, NULL,
+    &run_command,  &exec_command,   &serve_command,  &plan_command,     &whoami_command,
+    &topo_command, &doctor_command, &status_command, &selftest_command, NULL,
 };
 
 static bool output_was_closed;

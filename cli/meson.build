@@ -17,45 +17,47 @@ subdir('attach')
 subdir('ssh')
 subdir('report')
 subdir('doctor')
+subdir('selftest')
 subdir('cmd')
 
-# The command carries these modules as strings, so that it works wherever it is copied.
-quoted = {}
-watch = ['__init__', 'frames', 'native', 'p2p', 'progress', 'recorder']
-folders = {
-  'sitecustomize': 'workers',
-  'join_jax': 'workers',
-  'ask_python': 'doctor/checks',
-  'all_reduce': 'doctor/collective',
+# The command carries these modules as strings, so that it works wherever it is copied. A macro is
+# the text of one, or with _MODULES a list of struct embedded_file. Each row has the folder, and
+# then the modules in each package there.
+embedded = {
+  'ALL_REDUCE': ['doctor/collective', {'': ['all_reduce']}],
+  'ASK_PYTHON': ['doctor/checks', {'': ['ask_python']}],
+  'HOOK_MODULES': ['workers', {'': ['sitecustomize']}],
+  'JAX_MODULES': ['workers', {'': ['join_jax']}],
+  'PRELOAD_MODULES': ['workers', {
+    '_rankwire_preload': [
+      '__init__', 'channel', 'hazards', 'native', 'rank', 'script', 'seeds', 'variables',
+    ],
+  }],
+  'SELFTEST_MODULES': ['selftest', {
+    '': ['selftest'],
+    '_rankwire_selftest': [
+      '__init__', 'checks', 'collectives', 'devices', 'hang', 'identity', 'jobs', 'main', 'masks',
+      'runner', 'runtime', 'survey', 'topology', 'wiring', 'worker',
+    ],
+  }],
+  'WATCH_MODULES': ['../python/rankwire', {
+    '_watch': ['__init__', 'frames', 'native', 'p2p', 'progress', 'recorder'],
+  }],
 }
-foreach name : folders.keys() + watch
-  folder = folders.get(name, '../python/rankwire/_watch')
-  text = import('fs').read(folder / name + '.py')
-  text = text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
-  quoted += {name: '"' + text + '"'}
+macros = {}
+foreach macro, row : embedded
+  items = []
+  foreach package, names : row[1]
+    foreach name : names
+      path = package / name + '.py'
+      text = import('fs').read(row[0] / path)
+      text = '"' + text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n') + '"'
+      items += macro.endswith('_MODULES') ? '{"' + path + '", ' + text + '}' : text
+    endforeach
+  endforeach
+  macros += {macro: ', '.join(items)}
 endforeach
-watch_modules = []
-foreach name : watch
-  watch_modules += '{"_watch/' + name + '.py", ' + quoted[name] + '}'
-endforeach
-preload_modules = []
-foreach name : ['__init__', 'channel', 'hazards', 'native', 'rank', 'script', 'seeds', 'variables']
-  path = '_rankwire_preload' / name + '.py'
-  text = import('fs').read('workers' / path)
-  text = text.replace('\\', '\\\\').replace('"', '\\"').replace('\n', '\\n')
-  preload_modules += '{"' + path + '", "' + text + '"}'
-endforeach
-configure_file(
-  output: 'python_modules.h',
-  configuration: {
-    'ALL_REDUCE': quoted['all_reduce'],
-    'ASK_PYTHON': quoted['ask_python'],
-    'JOIN_JAX': quoted['join_jax'],
-    'PRELOAD_MODULES': ', '.join(preload_modules),
-    'SITECUSTOMIZE': quoted['sitecustomize'],
-    'WATCH_MODULES': ', '.join(watch_modules),
-  },
-)
+configure_file(output: 'python_modules.h', configuration: macros)
 
 # A library of its own, so that unit tests can link the command's parts.
 cli_dependencies = [internal_dep, dependency('jansson')]

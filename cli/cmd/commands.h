@@ -17,4 +17,4 @@ struct query {
 int start_job(struct job *job, const struct command_line *line, rw_error *error);
 
 extern const struct command run_command, exec_command, serve_command, plan_command, whoami_command,
-    topo_command, doctor_command, status_command;
+    topo_command, doctor_command, status_command, selftest_command;

@@ -3,6 +3,7 @@ cli_sources += files(
   'exec.c',
   'plan.c',
   'run.c',
+  'selftest.c',
   'serve.c',
   'status.c',
   'topo.c',

@@ -1,62 +1,30 @@
 #include "doctor/doctor.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-#include <unistd.h>
 
 #include "agent/launcher.h"
-#include "base/file.h"
 #include "common/say.h"
 #include "doctor/checks/checks.h"
 #include "doctor/collective/collective.h"
 #include "doctor/report.h"
-
-#define PLAIN "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_"
-
-static void add_json(const json_t *report, struct rw_buffer *text)
-{
-    RW_SCOPED char *json = must(json_dumps(report, JSON_INDENT(1)));
-    rw_buffer_printf(text, "%s\n", json);
-    need_memory(!text->failed);
-}
-
-/* It never replaces a file: `doctor --report train.py` is an easy slip. */
-static bool write_report(const json_t *report, const char *file, const char *host)
-{
-    RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
-    char name[128], stamp[32];
-    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ",
-             gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    snprintf(name, sizeof name, "rankwire-report-%.*s-%s.json", (int)strspn(host, PLAIN), host,
-             stamp);
-    const char *path = *file ? file : name;
-    add_json(report, &text);
-    RW_AUTO(rw_close) int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (fd >= 0 && rw_write_all(fd, text.data, text.length) && fsync(fd) == 0) {
-        say("the report is in %s, on %s", path, host);
-        return true;
-    }
-    say("cannot write the report to %s on %s: %s.\nGive --report a new file in a folder of yours.",
-        path, host, strerror(errno));
-    if (fd >= 0)
-        unlink(path); /* A part is no use, and would be in the way of the next try. */
-    return false;
-}
+#include "doctor/report_file.h"
 
 static bool deliver(json_t *report, const struct job *job, const struct doctor_options *options)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
     withhold_secrets(report, &job->env); /* The proof quotes variables too. */
-    if (options->as_json)
-        add_json(report, &text);
-    else
+    if (options->as_json) {
+        report_print_json(report);
+    } else {
         print_report(report, &text);
-    fwrite(text.data, 1, text.length, stdout);
-    return !options->report_file || write_report(report, options->report_file, job->host_name);
+        fwrite(text.data, 1, text.length, stdout);
+    }
+    struct report_file file;
+    return !options->report_file ||
+           (report_file_create(&file, options->report_file, "report", job->host_name) &&
+            report_file_finish(&file, report));
 }
 
 /* As in `run`, a host that can do nothing still joins, so that none waits for it. Returns the text

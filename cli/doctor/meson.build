@@ -8,6 +8,7 @@ cli_sources += files(
   'outliers.c',
   'print.c',
   'rails.c',
+  'report_file.c',
   'secrets.c',
   'checks/checks.c',
   'checks/devices.c',

@@ -28,7 +28,7 @@ void print_report(const json_t *report, struct rw_buffer *shown);
  * the value of any such setting or variable wherever a message quotes it. */
 void withhold_secrets(json_t *document, const struct rw_env *env);
 
-/* The same in one JSON string, which may quote any variable. */
+/* The same in a JSON string, or in each that a value holds, which may quote any variable. */
 void withhold_secrets_in_text(json_t *text, const struct rw_env *env);
 
 /* host_facts.c: keeps only the fields that we know, each of its own type or null, and with every

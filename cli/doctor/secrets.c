@@ -121,6 +121,18 @@ void withhold_secrets(json_t *document, const struct rw_env *env)
                      &secrets);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): Jansson's parser bounds the depth
+static void withhold_throughout(json_t *value, const struct rw_strings *secrets)
+{
+    const char *key;
+    json_t *member;
+    withhold_quotations(value, secrets);
+    for (size_t i = 0; i < json_array_size(value); i++)
+        withhold_throughout(json_array_get(value, i), secrets);
+    json_object_foreach(value, key, member)
+        withhold_throughout(member, secrets);
+}
+
 void withhold_secrets_in_text(json_t *text, const struct rw_env *env)
 {
     RW_AUTO(rw_strings_free) struct rw_strings secrets = {0};
@@ -131,5 +143,5 @@ void withhold_secrets_in_text(json_t *text, const struct rw_env *env)
             rw_strings_add(&secrets, "%s", value);
     }
     need_memory(!secrets.failed);
-    withhold_quotations(text, &secrets);
+    withhold_throughout(text, &secrets);
 }

@@ -4,6 +4,7 @@
 #include <ftw.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -45,6 +46,28 @@ bool temporary_folder_make(const char *prefix, const struct rw_env *env, char pa
             return true;
     *path = '\0';
     return false;
+}
+
+static bool write_file(int folder, struct embedded_file file)
+{
+    char parent[NAME_MAX + 1];
+    const char *slash = strchr(file.path, '/');
+    if (slash) {
+        snprintf(parent, sizeof parent, "%.*s", (int)(slash - file.path), file.path);
+        mkdirat(folder, parent, 0700);
+    }
+    RW_AUTO(rw_close)
+    int fd = openat(folder, file.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return fd >= 0 && rw_write_all(fd, file.text, strlen(file.text));
+}
+
+bool temporary_folder_fill(const char *path, const struct embedded_file *files, size_t count)
+{
+    RW_AUTO(rw_close) int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 0; i < count; i++)
+        if (!write_file(folder, files[i]))
+            return false;
+    return true;
 }
 
 static int remove_entry(const char *path, const struct stat *info, int kind, struct FTW *where)

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -13,10 +12,6 @@
 
 #define NO_GIL_LIBRARY "rankwire-no-gil.so"
 #define PRELOAD_LIBRARY "rankwire-preload.so"
-
-struct module {
-    const char *path, *text;
-};
 
 /* Whether Python's own options have it pass over PYTHONPATH or sitecustomize. */
 static bool is_isolated(char *const *options)
@@ -44,41 +39,27 @@ bool hook_suits(const struct job *job)
     return is_script && strstr(start, "python") && !strstr(start, " -");
 }
 
-static bool write_module(int folder, struct module module)
-{
-    RW_AUTO(rw_close)
-    int fd = openat(folder, module.path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return fd >= 0 && rw_write_all(fd, module.text, strlen(module.text));
-}
-
 /* Libraries are installed beside rankwire-probe. */
-static bool link_library(int folder, const char *name)
+static bool link_library(const char *folder, const char *name)
 {
     char helper[PATH_MAX], library[PATH_MAX];
     rw_find_helper(helper);
     snprintf(library, sizeof library, "%.*s%s", (int)(basename(helper) - helper), helper, name);
-    return symlinkat(library, folder, name) == 0;
+    RW_AUTO(rw_close) int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return symlinkat(library, fd, name) == 0;
 }
 
-/* Without its library the package does what it can. */
-static bool write_watch_package(int folder)
+/* sitecustomize does what it can without the others, and the package without its library. */
+static bool write_modules(const char *folder, bool watches)
 {
-    static const struct module modules[] = {WATCH_MODULES};
-    bool is_written = mkdirat(folder, "_watch", 0700) == 0;
-    for (size_t i = 0; i < RW_COUNT(modules); i++)
-        is_written = is_written && write_module(folder, modules[i]);
-    return is_written && link_library(folder, NO_GIL_LIBRARY);
-}
-
-static bool write_modules(const char *path, bool watches)
-{
-    RW_AUTO(rw_close) int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    bool is_written = write_module(folder, (struct module){"sitecustomize.py", SITECUSTOMIZE});
-    if (is_written)
-        write_module(folder, (struct module){"join_jax.py", JOIN_JAX});
-    if (is_written && watches)
-        write_watch_package(folder);
-    return is_written;
+    static const struct embedded_file hook[] = {HOOK_MODULES}, jax[] = {JAX_MODULES},
+                                      watch[] = {WATCH_MODULES};
+    if (!temporary_folder_fill(folder, hook, RW_COUNT(hook)))
+        return false;
+    temporary_folder_fill(folder, jax, RW_COUNT(jax));
+    if (watches && temporary_folder_fill(folder, watch, RW_COUNT(watch)))
+        link_library(folder, NO_GIL_LIBRARY);
+    return true;
 }
 
 /* An empty entry would mean the working folder, so a variable that was set but empty is marked by
@@ -102,14 +83,11 @@ void hook_install(char folder[PATH_MAX], const struct job *job, struct rw_env *e
         temporary_folder_remove(folder);
 }
 
-static bool write_server_package(const char *path)
+static bool write_server_package(const char *folder)
 {
-    static const struct module modules[] = {PRELOAD_MODULES};
-    RW_AUTO(rw_close) int folder = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    bool is_written = mkdirat(folder, "_rankwire_preload", 0700) == 0;
-    for (size_t i = 0; i < RW_COUNT(modules); i++)
-        is_written = is_written && write_module(folder, modules[i]);
-    return is_written && link_library(folder, PRELOAD_LIBRARY);
+    static const struct embedded_file modules[] = {PRELOAD_MODULES};
+    return temporary_folder_fill(folder, modules, RW_COUNT(modules)) &&
+           link_library(folder, PRELOAD_LIBRARY);
 }
 
 bool hook_install_server(char folder[PATH_MAX], const struct job *job, struct rw_env *env,

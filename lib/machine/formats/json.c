@@ -233,7 +233,8 @@ static const json_t *find_topology(const json_t *document)
     json_array_foreach(json_object_get(document, "hosts"), i, host)
         if (json_is_object(json_object_get(host, "topology")))
             return json_object_get(host, "topology");
-    return document;
+    const json_t *of_selftest = json_object_get(document, "topology");
+    return json_is_object(of_selftest) ? of_selftest : document;
 }
 
 bool rw_read_json(rw_machine *machine, const char *text, rw_error *error)

@@ -133,6 +133,13 @@ def of_all_reduces(rankwire, host):
     yield "doctor", json.loads(doctor.exits(1).stdout)
 
 
+def of_selftest(rankwire, host):
+    """A Python without PyTorch ends it soon. Its topology is topo's."""
+    env = {"PYTHON_EXEC": sys.executable}
+    report = json.loads(host.start(rankwire, "selftest", "--json", env=env).exits(125).stdout)
+    yield "selftest", report | {"topology": None}
+
+
 def of_a_fabric(rankwire):
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         hosts = Rails(lab, build_stand_in(Path(folder))).cluster(2)
@@ -166,6 +173,7 @@ def each(rankwire):
         yield from of_placement(rankwire, hosts[0])
         yield from of_doctor(rankwire, hosts)
         yield from of_all_reduces(rankwire, hosts[0])
+        yield from of_selftest(rankwire, hosts[0])
         yield from of_a_cut_link(rankwire, hosts)
         yield from of_status(rankwire, hosts[0])
         yield from of_a_hang(rankwire, hosts[0])

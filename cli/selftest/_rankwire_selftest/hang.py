@@ -1,0 +1,44 @@
+"""Has rank 1 stay away from an all-reduce, and checks what rankwire makes of that."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+from .checks import FAILED, PASSED, UNCHECKED, UNFINISHED, Finding, perform, record
+from .jobs import Job, Starter, lines_of
+from .survey import REFUSED, Survey
+
+NOTICE_SECONDS = 1
+TIMEOUT_SECONDS = 4  # A backend's first all-reduce makes its connections within this.
+RIGHT = {"kind": "absent", "culprits": [1], "waiting": [0], "operation": "all_reduce"}
+
+
+def judge(job: Job, events: list[dict[str, Any]]) -> Finding:
+    stalls, output = [event for event in events if event["event"] == "stall"], job.ended.output
+    if not job.ranks[1].get("is_hanging"):
+        return Finding(UNFINISHED, f"the hang was never reached: {job.fault}", output)
+    if not stalls:
+        return Finding(FAILED, f"the hang was not noticed, and the job {job.ended.how}", output)
+    for key, right in RIGHT.items():
+        if stalls[-1][key] != right:
+            return Finding(FAILED, f"the verdict has {key} {stalls[-1][key]}, not {right}", output)
+    if job.ended.status != REFUSED:
+        return Finding(FAILED, f"rank 1 was named, but then the job {job.ended.how}", output)
+    stack = ", with the line that it was stuck in," if "load_batch" in job.ended.stderr else ""
+    return Finding(PASSED, f"rank 1 was named{stack} and the job was ended")
+
+
+def provoke(starter: Starter) -> Finding:
+    events = starter.runner.new_folder() / "events"
+    limits = f"--stall-notice={NOTICE_SECONDS}", f"--hang-timeout={TIMEOUT_SECONDS}"
+    job = starter.start(starter.with_run(2, [*limits, f"--events={events}"]), 2, hangs=True)
+    return judge(job, lines_of(events))
+
+
+def check_hang(survey: Survey) -> None:
+    starter = Starter(survey)
+    if starter.most_ranks == 1:
+        record("hang", starter.backend, Finding(UNCHECKED, "a hang takes two devices"))
+        starter = Starter(survey, on_cpu=True)
+    perform("hang", starter.backend, partial(provoke, starter))

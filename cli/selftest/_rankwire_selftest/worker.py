@@ -1,0 +1,113 @@
+"""A rank of the test's jobs. It notes what it finds at once, as the next step may hang."""
+
+from __future__ import annotations
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from .identity import from_pytorch
+from .runtime import vendor_of
+
+ELEMENTS = 1 << 18
+ROUNDS = 3
+STATUS_SECONDS = 5
+
+
+class Worker:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self.orders = folder, json.loads((folder / "orders").read_text())
+        self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+    def note(self, **facts: object) -> None:
+        with (self.folder / f"rank{self.rank}").open("a") as file:
+            print(json.dumps(facts), file=file)
+
+    def wait_for_all(self, point: str) -> None:
+        """Through files, since a wait in the store or in a collective would count as a stall."""
+        (self.folder / f"{point}{self.rank}").touch()
+        while not all((self.folder / f"{point}{rank}").exists() for rank in range(self.size)):
+            time.sleep(0.01)
+
+    def join(self, torch: Any) -> Any:
+        """Gives its device. Under torchrun alone, it does what scripts for that do."""
+        if self.orders["calls_init"]:
+            import rankwire
+
+            return torch.device(rankwire.init().device)
+        kind = self.orders["device_type"]
+        usual = kind if kind == "cpu" else f"{kind}:{os.environ['LOCAL_RANK']}"
+        device = torch.device(os.environ.get("RANKWIRE_DEVICE", usual))
+        if device.type != "cpu":
+            getattr(torch, device.type).set_device(device)
+        backend = os.environ.get("RANKWIRE_DIST_BACKEND", self.orders["backend"])
+        self.wait_for_all("ready")
+        eager = {"device_id": device} if backend == "nccl" else {}
+        torch.distributed.init_process_group(backend, **eager)
+        return device
+
+    def describe(self, torch: Any, device: Any) -> None:
+        self.note(device=str(device), backend=str(torch.distributed.get_backend()))
+        if device.type != "cpu":
+            properties = getattr(torch, device.type).get_device_properties(device)
+            self.note(identity=asdict(from_pytorch(vendor_of(torch) or "", properties)))
+        self.note(cpus=sorted(os.sched_getaffinity(0)))
+
+    def has_right_sum(self, torch: Any, device: Any) -> bool:
+        """Small whole numbers, whose sum is exact in any order."""
+        pattern = (torch.arange(ELEMENTS, device=device) % 251).float()
+        message = pattern + self.rank
+        torch.distributed.all_reduce(message)
+        return bool(torch.equal(message, pattern * self.size + sum(range(self.size))))
+
+    def ask_status(self) -> None:
+        """The watcher's count may lag a little."""
+        words = self.orders["rankwire"], "status", "--json", str(os.getpid())
+        deadline = time.monotonic() + STATUS_SECONDS
+        while time.monotonic() < deadline:
+            answer = subprocess.run(words, capture_output=True, text=True, errors="replace")
+            seen = json.loads(answer.stdout)["ranks"][0] if answer.returncode == 0 else {}
+            self.note(status=seen, status_error=answer.stderr)
+            if (seen.get("collectives") or 0) >= ROUNDS or seen.get("recorder") is False:
+                return
+            time.sleep(0.2)
+
+    def load_batch(self) -> None:
+        """Rank 1's never comes."""
+        self.note(is_hanging=True)
+        while self.rank == 1:
+            time.sleep(1)
+
+    def work(self) -> None:
+        self.note(step="importing PyTorch", is_preloaded="torch" in sys.modules)
+        import torch.distributed
+
+        self.note(step="starting its process group")
+        device = self.join(torch)
+        self.describe(torch, device)
+        self.note(step="in the all-reduce")
+        self.note(is_right=sum(self.has_right_sum(torch, device) for _ in range(ROUNDS)) == ROUNDS)
+        if self.orders["hangs"]:
+            self.load_batch()
+            self.has_right_sum(torch, device)
+        if self.orders["asks_status"] and self.rank == 0:
+            self.ask_status()
+        self.wait_for_all("done")
+        self.note(step="ending")
+        torch.distributed.destroy_process_group()
+
+
+def main(folder: str) -> None:
+    worker = Worker(Path(folder))
+    signal.alarm(worker.orders["lifetime"])  # torchrun's workers would outlive a killed torchrun.
+    try:
+        worker.work()
+    except Exception as error:
+        worker.note(error=f"{type(error).__name__}: {error}", failed_at=time.time())
+        raise

@@ -1,0 +1,112 @@
+"""selftest's jobs, with the real PyTorch on the CPU."""
+
+import os
+import signal
+
+import pytest
+from lab import eventually
+from launchers.test_slurm import slurm  # noqa: F401
+
+PATIENT = "--timeout=600"  # Other tests share the processors.
+WAYS = [
+    "run",
+    "status",
+    "run --preload",
+    "exec, under torchrun",
+    "init(), under torchrun",
+    "run --mask --bind=cores",
+]
+
+# Spoils all_reduce in a rank, once PyTorch is there.
+HOOK = """
+import os, sys
+if "RANK" in os.environ and ({condition}):
+    import torch.distributed as dist
+    real = dist.all_reduce
+    def all_reduce(tensor):
+        {body}
+    dist.all_reduce = all_reduce
+"""
+
+
+@pytest.fixture
+def spoilt(host):
+    def variables(condition, body):
+        (host.folder / "sitecustomize.py").write_text(HOOK.format(condition=condition, body=body))
+        return {"PYTHON_EXEC": os.environ["PYTHON"], "PYTHONPATH": host.folder}
+
+    return variables
+
+
+def test_all_of_it_whatever_is_set_for_the_users_own_job(selftest, installed, host):
+    (host.folder / "tmp").mkdir()
+    theirs = {"PET_NNODES": 4, "RANKWIRE_TP": 8, "RANKWIRE_EVENTS": "events", "RANK": 3}
+    outcome = selftest(
+        0, PATIENT, PYTHON_EXEC=installed.python, TMPDIR=host.folder / "tmp", **theirs
+    )
+    assert outcome.subjects("passed") == ["PyTorch", "lscpu", *WAYS, "gloo"]
+    assert outcome.subjects("unchecked") == ["all", "the vendor's tool", "between hosts"]
+    outcome.has("collectives", WAYS[-1], "passed", "gloo, 2 ranks on cpu, bound as planned")
+    outcome.has("hang", "gloo", "passed", "rank 1 was named, with the line")
+    assert "\n9 passed, 0 failed, 3 unchecked, in " in outcome.process.stdout
+    assert not list((host.folder / "tmp").iterdir())
+    assert not (host.folder / "events").exists()
+    assert host.is_left_empty()
+
+
+@pytest.mark.slow
+def test_a_fault_that_torchrun_alone_does_not_have(selftest, spoilt):
+    variables = spoilt("'RANKWIRE_MONITOR' in os.environ", "real(tensor); tensor += 1")
+    outcome = selftest(1, PATIENT, "--only=collectives", **variables)
+    outcome.has("collectives", "run", "failed", "a wrong sum", "the fault is rankwire's")
+    outcome.has("collectives", "exec, under torchrun", "passed")
+    outcome.has("collectives", "init(), under torchrun", "unchecked", "no rankwire package")
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_machine_with_a_secret_in_its_words(selftest, spoilt):
+    variables = spoilt("True", "raise OSError('no way in with ' + os.environ['HUB_TOKEN'])")
+    outcome = selftest(1, PATIENT, "--only=collectives", **variables, HUB_TOKEN="open-sesame")
+    words = "in the all-reduce, raised OSError: no way in with (withheld)", "torchrun alone too"
+    outcome.has("collectives", "run", "failed", *words)
+    assert outcome.subjects("unfinished") == [way for way in WAYS[1:] if "init" not in way]
+    assert "OSError" in outcome.checks["collectives", "run"]["output"]
+    assert "sesame" not in str(outcome.report) + outcome.process.stdout + outcome.process.stderr
+
+
+@pytest.mark.slow
+def test_a_rank_that_is_not_where_it_was_planned(selftest, spoilt):
+    variables = spoilt("os.sched_setaffinity(0, range(os.cpu_count()))", "pass")
+    outcome = selftest(1, PATIENT, "--only=collectives", **variables)
+    assert outcome.subjects("failed") == [WAYS[-1]]
+    outcome.has("collectives", WAYS[-1], "failed", "rank 0 may use CPUs")
+
+
+@pytest.mark.slow
+def test_a_wrong_verdict_fails_it(selftest, spoilt):
+    """Rank 0 stays away from the fourth all-reduce too, and waits for a transfer."""
+    body = "real.n = getattr(real, 'n', 0) + 1; real(tensor) if real.n < 4 else dist.recv(tensor, 1)"
+    outcome = selftest(1, PATIENT, "--only=hang", **spoilt("True", body))
+    outcome.has("hang", "gloo", "failed", "the verdict has operation recv, not all_reduce")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["run", "torchrun"])
+def test_ctrl_c_in_a_job_leaves_a_report_and_no_process(rankwire, host, spoilt, way):
+    condition = f"('RANKWIRE_MONITOR' in os.environ) == {way == 'run'}"
+    env = spoilt(condition, "open('inside', 'w'); __import__('time').sleep(600)")
+    words = "selftest", PATIENT, "--report=report.json"
+    process = host.start(rankwire, *words, env={name: str(value) for name, value in env.items()})
+    eventually((host.folder / "inside").exists, "a rank in its all-reduce", 300)
+    process.signal(signal.SIGINT)
+    process.exits(130, "the report is in report.json")
+    assert "SIGINT came" in (host.folder / "report.json").read_text()
+    assert host.is_left_empty()
+
+
+@pytest.mark.slow
+def test_in_a_step_of_slurm_each_host_tests_itself(installed, slurm):  # noqa: F811
+    words = installed.command, "selftest", PATIENT, "--only=collectives"
+    step = slurm.start("srun", "-N2", "--ntasks-per-node=1", *words)
+    step.popen.wait(700)
+    assert step.exits(0).stdout.count("6 passed, 0 failed, 1 unchecked") == 2
