@@ -76,29 +76,28 @@ class Ways:
         self.first: Job | None = None
         self.is_hopeless = False
 
-    def blame(self, job: Job, size: int) -> Finding:
+    def blame(self, job: Job, size: int) -> Stopped:
         """The same job under torchrun alone tells whose fault it is."""
         try:
             control = self.starter.start(self.starter.with_torchrun(size), size)
         except Stopped:
             result = UNFINISHED if job.ended.status is None else FAILED
             detail = "No time was left to try torchrun alone; give a longer --timeout"
-            return Finding(result, f"{job.fault}. {detail}", job.ended.output)
+            return Stopped(result, f"{job.fault}. {detail}", job.ended.output)
         self.is_hopeless = control.fault is not None
         whose = (
             "It fails under torchrun alone too, so ask 'rankwire doctor' about the machine"
             if self.is_hopeless
             else "It works under torchrun alone, so the fault is rankwire's"
         )
-        return Finding(FAILED, f"{job.fault}. {whose}", job.ended.output)
+        return Stopped(FAILED, f"{job.fault}. {whose}", job.ended.output)
 
     def start(self, launcher: Sequence[str], size: int, **wishes: bool) -> Job:
         if self.is_hopeless:
             raise Stopped(UNFINISHED, "no job works here, even under torchrun alone")
         job = self.starter.start(launcher, size, **wishes)
         if job.fault:
-            finding = self.blame(job, size)
-            raise Stopped(finding.result, finding.detail, finding.output)
+            raise self.blame(job, size)
         return job
 
     def judge(self, job: Job, *options: str) -> Finding:

@@ -12,18 +12,7 @@ from functools import partial
 from typing import Any
 
 from . import masks
-from .checks import (
-    FAILED,
-    UNCHECKED,
-    UNFINISHED,
-    Finding,
-    Stopped,
-    attempt,
-    counted,
-    perform,
-    quote,
-    record,
-)
+from .checks import FAILED, UNCHECKED, UNFINISHED, Finding, Stopped, attempt, perform, quote, record
 from .identity import compare, from_rankwire
 from .runner import OUT_OF_TIME
 from .survey import MASKS, Answer, Plan, Survey, ask, plan
@@ -35,8 +24,7 @@ NO_MIG = "what CUDA shows of MIG instances depends on the driver, so only --mask
 
 def judge(ours: Plan, answer: Answer) -> Finding:
     if answer.problem:
-        detail = f"{answer.runtime} cannot be asked: {answer.problem}"
-        return Finding(UNFINISHED, detail, answer.remark)
+        return Finding(UNFINISHED, answer.problem, answer.remark)
     finding = compare(ours.devices, answer.devices, answer.runtime)
     if finding.result != FAILED:
         return finding
@@ -97,8 +85,9 @@ class MaskTrials:
         if not answer or (answer.problem and time.monotonic() >= self.deadline):
             raise Stopped(UNFINISHED, OUT_OF_TIME)
         if answer.problem:  # as when PyTorch itself raises at a mask that is not well formed
-            detail = f"{self.runtime} cannot be asked: {answer.problem}"
-            raise Stopped(UNCHECKED, detail, answer.remark)
+            raise Stopped(
+                UNCHECKED, f"{self.runtime} gave no list: {answer.problem}", answer.remark
+            )
         return answer
 
     def try_own(self, rank: dict[str, Any], own: Mapping[str, str]) -> Finding:
@@ -120,8 +109,7 @@ class MaskTrials:
         for variables in masks.to_try(vendor, names, is_masked):
             yield shown(variables), partial(self.try_form, variables)
         if len(ranks) == 1:
-            detail = f"there is only {counted(1, 'device')} to choose from"
-            yield "masks that reorder", partial(Finding, UNCHECKED, detail)
+            yield "masks that reorder", partial(Finding, UNCHECKED, "there is only one device")
 
 
 def check_masks(survey: Survey) -> None:

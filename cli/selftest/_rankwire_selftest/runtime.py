@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import importlib.util
 import json
+import sys
 import uuid
 import warnings
 from dataclasses import asdict
@@ -18,7 +19,6 @@ from .identity import Identity, from_names, from_pytorch
 
 # From cuda.h. A mask that hides all gives the first, and one that makes no sense the second.
 CUDA_ERROR_NO_DEVICE, CUDA_ERROR_INVALID_DEVICE = 100, 101
-CUDA_ERROR_STUB_LIBRARY = 34
 
 
 def identify_for_cuda(cuda: ctypes.CDLL, ordinal: int) -> Identity:
@@ -39,14 +39,13 @@ def ask_cuda() -> dict[str, Any]:
     try:
         cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
-        return {"problem": str(error), "is_absent": True}
+        return {"problem": str(error)}
     status, count, version = cuda.cuInit(0), ctypes.c_int(), ctypes.c_int()
     status = status or cuda.cuDeviceGetCount(ctypes.byref(count))
     if status not in (0, CUDA_ERROR_NO_DEVICE, CUDA_ERROR_INVALID_DEVICE):
         name = ctypes.c_char_p()
         cuda.cuGetErrorName(status, ctypes.byref(name))
-        problem = f"cuInit gave error {status} {(name.value or b'').decode()}".strip()
-        return {"problem": problem, "is_absent": status == CUDA_ERROR_STUB_LIBRARY}
+        return {"problem": f"cuInit gave error {status} {(name.value or b'').decode()}".strip()}
     cuda.cuDriverGetVersion(ctypes.byref(version))
     return {
         "vendor": "nvidia",
@@ -73,7 +72,7 @@ def devices_of(torch: Any, vendor: str) -> list[Identity]:
 
 def ask_pytorch() -> dict[str, Any]:
     if not importlib.util.find_spec("torch"):
-        return {"problem": "it is not installed", "is_absent": True}
+        return {"problem": f"it is not installed for {sys.executable}"}
     import torch
 
     vendor = vendor_of(torch)

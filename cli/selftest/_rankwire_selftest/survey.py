@@ -35,7 +35,6 @@ class Answer:
     version: str | None = None
     devices: list[Identity] = field(default_factory=list)
     problem: str | None = None  # why there is no answer
-    is_absent: bool = False
     remark: str | None = None
 
 
@@ -56,7 +55,9 @@ def ask(
     variables = {**variables, "PYTORCH_NVML_BASED_CUDA_CHECK": None}
     ended = runner.run([sys.executable, ENTRY, "runtime", runtime, str(file)], variables, limit)
     if not file.exists():
-        return Answer(runtime, problem=f"the question {ended.how}", remark=ended.output)
+        last_words = ended.stderr.strip().splitlines()[-1:]
+        problem = ": ".join([f"Python {ended.how}", *last_words])
+        return Answer(runtime, problem=problem, remark=ended.output)
     answer = json.loads(file.read_text())
     answer["devices"] = [Identity(**device) for device in answer.get("devices", [])]
     return Answer(runtime, **answer)

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 from lab import eventually
-from launchers.test_slurm import slurm  # noqa: F401
+from launchers.conftest import slurm  # noqa: F401
 
 PATIENT = "--timeout=600"  # Other tests share the processors.
 WAYS = [
@@ -85,7 +85,9 @@ def test_a_rank_that_is_not_where_it_was_planned(selftest, spoilt):
 @pytest.mark.slow
 def test_a_wrong_verdict_fails_it(selftest, spoilt):
     """Rank 0 stays away from the fourth all-reduce too, and waits for a transfer."""
-    body = "real.n = getattr(real, 'n', 0) + 1; real(tensor) if real.n < 4 else dist.recv(tensor, 1)"
+    body = (
+        "real.n = getattr(real, 'n', 0) + 1; real(tensor) if real.n < 4 else dist.recv(tensor, 1)"
+    )
     outcome = selftest(1, PATIENT, "--only=hang", **spoilt("True", body))
     outcome.has("hang", "gloo", "failed", "the verdict has operation recv, not all_reduce")
 

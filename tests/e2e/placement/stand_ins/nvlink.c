@@ -65,7 +65,8 @@ nvmlReturn_t nvmlDeviceGetPciInfo_v3(nvmlDevice_t device, nvmlPciInfo_t *pci)
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *uuid, unsigned length)
 {
-    snprintf(uuid, length, "GPU-%02x", device->bus);
+    unsigned two = device->bus * 0x0101U;
+    snprintf(uuid, length, "GPU-%1$04x%1$04x-%1$04x-%1$04x-%1$04x-%1$04x%1$04x%1$04x", two);
     return NVML_SUCCESS;
 }
 

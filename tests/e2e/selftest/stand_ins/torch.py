@@ -29,7 +29,7 @@ def of_cuda():
     for ordinal in range(number.value):
         raw = ctypes.create_string_buffer(16)
         driver.cuDeviceGet(ctypes.byref(number), ordinal)
-        driver.cuDeviceGetUuid(raw, number)
+        driver.cuDeviceGetUuid_v2(raw, number)
         yield properties(raw.raw, number.value)
 
 
