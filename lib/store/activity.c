@@ -18,11 +18,24 @@ static const char *find_in_init_key(struct rw_span key, const char *part)
     return memmem(key.start, key.length, part, strlen(part));
 }
 
-/* As it would be without init(). Returns whether it is another than the last. */
+/* Older releases of PyTorch, 2.3 among them, keep a launcher's store under //worker/attempt_N. */
+static struct rw_span without_attempt(struct rw_span key)
+{
+    static const char attempt[] = "//worker/attempt_";
+    size_t skipped = sizeof attempt - 1;
+    const char *rest = rw_span_starts_with(key, attempt)
+                           ? memchr(key.start + skipped, '/', key.length - skipped)
+                           : NULL;
+    return rest ? (struct rw_span){rest, (size_t)(key.start + key.length - rest)} : key;
+}
+
+/* As it would be without init(), and in any release. Returns whether it is another than the last.
+ */
 static bool remember(struct rw_activity *activity, struct rw_span key)
 {
     char plain[sizeof activity->key];
     size_t length = 0;
+    key = without_attempt(key);
     const char *group = find_in_init_key(key, INIT_GROUP);
     if (group) {
         const char *rest = group + strlen(INIT_GROUP);

@@ -37,6 +37,15 @@ TEST(the_polling_of_rankwire_init_is_one_wait_in_init_process_group)
     assert_string_equal(activity.key, "/default_pg/0//cpu//0/1");
 }
 
+TEST(the_keys_of_an_old_pytorch_lose_their_attempt)
+{
+    struct rw_activity activity = {0};
+    note(&activity, RW_STORE_WAIT, "//worker/attempt_12/default_pg/0//cpu//0/1", 0, 10);
+    assert_true(stall_is_init(activity.key));
+    note(&activity, RW_STORE_WAIT, "//worker/attempt_", 0, 20);
+    assert_string_equal(activity.key, "//worker/attempt_");
+}
+
 TEST(clients_past_the_bound_are_counted_and_the_one_that_waits_is_kept)
 {
     RW_SCOPED struct client_record *records = rw_zeroed(MOST_CLIENTS, sizeof *records);
@@ -115,6 +124,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_polling_of_rankwire_init_is_one_wait_in_init_process_group),
+        cmocka_unit_test(the_keys_of_an_old_pytorch_lose_their_attempt),
         cmocka_unit_test(clients_past_the_bound_are_counted_and_the_one_that_waits_is_kept),
         cmocka_unit_test(a_link_is_cut_only_on_signs_that_agree_and_lead_to_one_host_of_the_job),
     };
