@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import frames
 from .p2p import Transfers
-from .recorder import DUMPS, Recorder
+from .recorder import Recorder, recorders_for
 
 if TYPE_CHECKING:
     from .p2p import Transfer
@@ -116,8 +116,8 @@ class Progress:
         }
         # A recorder reads the user's settings when it is first touched, so none is before its time.
         backends = " ".join(map(str, list(world.pg_backend_config.values())))
-        for backend in DUMPS:
-            if backend in backends and backend not in self.recorders:
+        for backend in recorders_for(backends):
+            if backend not in self.recorders:
                 self.recorders[backend] = Recorder(backend)
         self.group_changes += 1
         self._note_move()
@@ -261,9 +261,11 @@ class Progress:
             described.update(group=group and group.name)
             other = variables.get("group_src", variables.get("group_dst"))
             if group and isinstance(other, int):
-                described.update(
-                    describe_other_end(described["function"], group.global_rank(other))
-                )
+                other = group.global_rank(other)
+            else:  # Older releases take only global ranks.
+                other = variables.get("src", variables.get("dst"))
+            if isinstance(other, int):
+                described.update(describe_other_end(described["function"], other))
         return described
 
     def notes(self, with_call: bool = True) -> bytes:

@@ -12,10 +12,15 @@ import pickle
 import re
 import sys
 import time
+from collections.abc import Callable
 
 # The names of each backend's dump in torch._C._distributed_c10d, as a pickle. With "_json" after
 # it, where there is one, it is JSON.
 DUMPS = {"gloo": "_dump_fr_trace", "nccl": "_dump_nccl_trace", "xccl": "_dump_xccl_trace"}
+
+# In PyTorch 2.16 the backend "nccl" is nccl2, which leaves NCCL's recorder empty. A hook records
+# for it, and Gloo's dump takes the name to read. Each such name, and the backend that may mean it.
+HOOKED = {"nccl2": "nccl", "nccl-lazy": "nccl-lazy"}
 
 # ncclCommDump(), which newer RCCL and NCCLX have. PyTorch then calls it in every dump, for each
 # communicator, under that one's lock and the GIL. It writes to the log, and may hang.
@@ -40,14 +45,36 @@ def is_safe_to_read(backend: str) -> bool:
     return backend != "nccl" or not hasattr(torch, COMMUNICATOR_DUMP)
 
 
+def find_dump(backend: str) -> Callable[[bool], bytes] | None:
+    """What gives a recorder as JSON, with its entries or without; if this PyTorch can."""
+    bindings = sys.modules["torch._C._distributed_c10d"]
+    name, choice = (DUMPS["gloo"], [backend]) if backend in HOOKED else (DUMPS[backend], [])
+
+    def dump(with_entries: bool) -> bytes:
+        if as_json := getattr(bindings, name + "_json", None):
+            return bytes(as_json(with_entries, False, *choice))
+        whole = pickle.loads(getattr(bindings, name)(with_entries, False, False, *choice))
+        return json.dumps(whole, sort_keys=True, separators=(",", ":")).encode()
+
+    try:
+        dump(False)
+    except (AttributeError, TypeError):  # NCCL's in PyTorch 2.3 takes no arguments.
+        return None
+    return dump
+
+
+def recorders_for(backends: str) -> list[str]:
+    """`backends` has those of every group, as in "cpu:gloo,cuda:nccl"."""
+    hooked = [name for name, backend in HOOKED.items() if backend in backends and find_dump(name)]
+    return [backend for backend in DUMPS if backend in backends] + hooked
+
+
 class Recorder:
-    """One that is not safe to read looks as if it were off."""
+    """One that is not safe to read, or cannot be, looks as if it were off."""
 
     def __init__(self, backend: str) -> None:
         self.backend, self.is_safe = backend, is_safe_to_read(backend)
-        bindings = sys.modules["torch._C._distributed_c10d"] if self.is_safe else None
-        self._as_json = getattr(bindings, DUMPS[backend] + "_json", None)
-        self._as_pickle = getattr(bindings, DUMPS[backend], None)
+        self._dump = (self.is_safe and find_dump(backend)) or (lambda _: b"{}")
         self._counters = self._settled = b""
         # NCCL counts a group's sends apart from its collectives, and shows whichever came last.
         self._highest: dict[bytes, int] = {}
@@ -61,12 +88,6 @@ class Recorder:
     @property
     def collectives(self) -> int:
         return sum(self._highest.values())
-
-    def _dump(self, with_entries: bool) -> bytes:
-        if self._as_json:
-            return bytes(self._as_json(with_entries, False))
-        dump = pickle.loads(self._as_pickle(with_entries, False, False)) if self._as_pickle else {}
-        return json.dumps(dump, sort_keys=True, separators=(",", ":")).encode()
 
     def has_moved(self) -> bool:
         """Reads the counters anew."""

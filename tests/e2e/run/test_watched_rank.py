@@ -131,7 +131,7 @@ for backend in ("gloo", "nccl"):
 
 @pytest.mark.parametrize(
     ("source", "read"),
-    [("", "gloo\nnccl\n"), (DUMPS_ITS_COMMUNICATORS, "gloo\n")],
+    [("", {"gloo", "nccl"}), (DUMPS_ITS_COMMUNICATORS, {"gloo"})],
     ids=["nccl", "rccl"],
 )
 def test_a_recorder_that_would_dump_communicators_is_not_read(tmp_path, source, read):
@@ -140,7 +140,7 @@ def test_a_recorder_that_would_dump_communicators_is_not_read(tmp_path, source, 
     subprocess.run(compiler, input=source, text=True, check=True)
     (tmp_path / "_watch").symlink_to(PACKAGE / "_watch")
     command = sys.executable, "-B", "-c", READS_THE_RECORDERS, tmp_path, library
-    assert subprocess.check_output(command, text=True) == read
+    assert set(subprocess.check_output(command, text=True).split()) == read
 
 
 # A child of multiprocessing ends without a word, here just after a report that it waits.
