@@ -251,7 +251,9 @@ class Progress:
 
     def _describe_call(self, call: list[FrameType]) -> dict[str, Any]:
         described: dict[str, Any] = {"function": frames.function_of(call)}
-        variables = dict(call[0].f_locals)
+        # In PyTorch 2.16 a group is made a call deeper than where its members are known.
+        makers = (frame for frame in call if frame.f_code.co_name == "_new_process_group_helper")
+        variables = dict(next(makers, call[0]).f_locals)
         if "global_ranks_in_group" in variables:
             members = variables["global_ranks_in_group"] or range(variables["group_size"])
             described.update(group=str(variables["group_name"]), members=ranges_of(members))
