@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -16,6 +17,13 @@ def rankwire():
 @pytest.fixture(scope="session")
 def python():
     return os.environ["PYTHON"]
+
+
+@pytest.fixture(scope="session")
+def torch_release(python):
+    """Such as (2, 13)."""
+    ask = "from importlib.metadata import version; print(version('torch'))"
+    return tuple(map(int, subprocess.check_output([python, "-c", ask]).split(b".")[:2]))
 
 
 @pytest.fixture(scope="session")

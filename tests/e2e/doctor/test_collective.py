@@ -88,6 +88,7 @@ def with_nccl_log(trio, together, python, tmp_path):
     return report
 
 
+@pytest.mark.releases
 def test_two_hosts_reduce_at_the_speed_of_their_link(lab, together, real):
     hosts = hosts_at(lab, "80mbit", "80mbit")
     doctors = together(hosts, WORDS, envs=[real] * 2)

@@ -25,6 +25,7 @@ def install(folder, version="2.9.0", cuda="12.8", code=""):
     return folder
 
 
+@pytest.mark.releases
 def test_the_real_pytorch(check, trio, python):
     report = check("train.py --lr 3", PYTHON_EXEC=python)
     assert report.ids == []

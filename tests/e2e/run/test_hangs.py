@@ -132,18 +132,20 @@ def forks(job):
     job.trains()
 
 
-def test_each_stall_of_a_job_is_told_once_and_the_job_goes_on(start):
-    job = start().trains()
+@pytest.mark.releases
+def test_each_stall_of_a_job_is_told_once_and_the_job_goes_on(start, torch_release):
+    job, records = start().trains(), torch_release > (2, 8)
     for rank in job.status()["ranks"]:
-        assert (rank["watched"], rank["recorder"], rank["unwatched"]) == (True, True, None)
-        assert rank["last_collective"]["operation"] == "all_reduce"
-    assert "all_reduce #" in job.status_text()
+        assert (rank["watched"], rank["recorder"], rank["unwatched"]) == (True, records, None)
+        assert not records or rank["last_collective"]["operation"] == "all_reduce"
+    assert ("all_reduce #" if records else "the flight recorder is off") in job.status_text()
     for situation in (sleeps, holds_the_gil, is_stopped):
         situation(job)
     assert [event["event"] for event in job.events()[-6:]] == ["stall", "resumed"] * 3
     job.finish()
 
 
+@pytest.mark.releases
 def test_the_hang_timeout_ends_the_attempt_and_the_restart_finishes(start):
     job = start(f"{WATCHED} --hang-timeout 4 --max-restarts 1").trains()
     job.order(1, "sleep_until('never')")
@@ -164,11 +166,28 @@ def test_the_hang_timeout_without_restarts_ends_every_host(job, lab, rankwire):
 
 
 @pytest.mark.slow
+@pytest.mark.releases
 def test_a_fork_that_exits_leaves_the_watching_whole(start):
     job = start(f"{WATCHED} --stall-notice 6").trains()
     forks(job)
     waits_to_receive(job)
     waits_in_a_thread(job)
+    job.finish()
+
+
+@pytest.mark.slow
+@pytest.mark.releases
+def test_a_wait_that_only_the_recorder_of_nccl2_shows(start, torch_release):
+    """As on a GPU, the call returns at once and the rank waits elsewhere."""
+    if torch_release < (2, 16):
+        pytest.skip("before PyTorch 2.16 NCCL records by itself, which takes a GPU")
+    job = start().trains()
+    late = "rank == 1 and sleep_until('woken')"
+    reduce = "work = dist.all_reduce(torch.zeros(1), group=group, async_op=True)"
+    group = "from like_nccl2 import group"
+    job.order("all", f"{group}; {late}; {reduce}; sleep_until('woken'); work.wait()")
+    assert job.names([1])["operation"] == "all_reduce"
+    (job.folder / "woken").touch()
     job.finish()
 
 

@@ -27,7 +27,8 @@ def ranks_of(status, host):
     return json.loads(status(host, "--json"))["ranks"]
 
 
-def test_rank_2_of_4_is_late_for_each_kind_of_wait(job, lab, status):
+@pytest.mark.releases
+def test_rank_2_of_4_is_late_for_each_kind_of_wait(job, lab, status, torch_release):
     alpha, bravo = hosts = lab.cluster(2)
     env = WITH_SPY | {"GATES": str(lab.folder)}
     launchers = job(hosts, "--nproc-per-node 2 --stall-notice 3", LATE, env=env)
@@ -56,10 +57,12 @@ def test_rank_2_of_4_is_late_for_each_kind_of_wait(job, lab, status):
     (lab.folder / "start").touch()
     explains("new_group (group 1)", "Missing: rank 2.")
     (lab.folder / "group").touch()
-    explains("the store barrier 'epoch'", "Missing: rank 2.")
+    has_barrier = torch_release > (2, 3)
+    if has_barrier:
+        explains("the store barrier 'epoch'", "Missing: rank 2.")
     (lab.folder / "barrier").touch()
     all_exit(launchers, 0)
-    assert launchers[1].stderr.count("The job goes on.") == 3
+    assert launchers[1].stderr.count("The job goes on.") == 2 + has_barrier
 
 
 def test_a_rank_that_never_connects_is_named_though_nobody_waits_in_the_store(run, lab):

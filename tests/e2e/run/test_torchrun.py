@@ -125,10 +125,12 @@ def test_variables_stand_for_flags(compare, host):
     compare([host], ["--role won describe"], env)
 
 
+@pytest.mark.releases
 def test_a_restart(compare, host):
     compare([host], [f"--max-restarts 2 --log-dir logs -r 3 {SCRIPT}"], {"FAIL_IN_ATTEMPT": "0"})
 
 
+@pytest.mark.releases
 def test_roles_and_unequal_hosts(compare, lab):
     hosts = [lab.host(f"n{i}", Nic("eth0", f"10.20.0.{i + 1}/24", "lan")) for i in range(3)]
     common = "--nnodes 3 --rdzv-id j --rdzv-conf timeout=99"
@@ -140,6 +142,7 @@ def test_roles_and_unequal_hosts(compare, lab):
     compare(hosts, [f"{common} {flags} {SCRIPT}" for flags in own], fixed_port=True)
 
 
+@pytest.mark.releases
 def test_torchrun_has_no_flag_that_we_lack(host, python, rankwire):
     theirs = host.start(python, "-m", "torch.distributed.run", "--help").exits(0).stdout
     ours = host.start(rankwire, "run", "--help").exits(0).stdout

@@ -4,6 +4,7 @@ import re
 import signal
 
 import pytest
+from package.common import INSIDE, assert_joined
 
 from .common import TRAIN, all_exit
 
@@ -17,10 +18,12 @@ def assert_trained(first, ranks):
     assert f"weights are equal on all {ranks} ranks" in first.stdout
 
 
+@pytest.mark.releases
 def test_one_host(run, host):
     assert_trained(run(host, "--standalone --nproc-per-node 2", TRAIN, "--cpu").exits(0), ranks=2)
 
 
+@pytest.mark.releases
 def test_two_hosts_whose_names_differ_and_resolve_to_loopback(job, lab):
     launchers = job(lab.cluster(2), "--nproc-per-node 2", TRAIN, "--cpu")
     summary = "4 ranks on 2 hosts, gloo; network 10.20.0.0/24 (alpha ens3, bravo ens5), proven in"
@@ -29,6 +32,7 @@ def test_two_hosts_whose_names_differ_and_resolve_to_loopback(job, lab):
 
 
 @pytest.mark.slow
+@pytest.mark.releases
 def test_a_host_is_lost_and_another_taken_in(run, lab):
     alpha, bravo, charlie, delta = lab.cluster(4)
     flags = "--nnodes 2:3 --max-restarts 1 --rdzv-backend c10d --rdzv-endpoint 10.20.0.1"
@@ -50,3 +54,17 @@ def test_a_host_is_lost_and_another_taken_in(run, lab):
     first.signal(signal.SIGTERM)
     all_exit([first, second, newcomer], 128 + signal.SIGTERM, "alpha (node rank 0) was told to")
     assert all(host.is_left_empty() for host in lab.hosts)
+
+
+@pytest.mark.slow
+@pytest.mark.releases
+@pytest.mark.parametrize("launcher", ["rankwire", "torchrun"])
+def test_init_starts_a_group_twice(lab, python, rankwire, package, launcher):
+    command = {"rankwire": [rankwire, "run"], "torchrun": [python, "-m", "torch.distributed.run"]}
+    words = *command[launcher], "--nnodes=2", "--master-addr=10.20.0.1"
+    env = package | {"PYTHON_EXEC": python}
+    started = [
+        host.start(*words, f"--node-rank={node}", INSIDE / "join.py", env=env)
+        for node, host in enumerate(lab.cluster(2))
+    ]
+    assert_joined(launcher, *started)

@@ -56,6 +56,7 @@ def test_a_rank_that_exits_badly_when_stopped_is_not_blamed(run, host):
     run(host, "--nproc-per-node 2", *shell(work)).exits(4, "rank 1 failed", "Only stopped: rank 0.")
 
 
+@pytest.mark.releases
 def test_the_recorded_error_is_first_though_its_rank_is_slow_to_exit(job, lab, python):
     (lab.folder / "recorded.py").write_text(RECORDED)
     work = f"[ $RANK = 1 ] && exec {python} ../recorded.py; {until('$FAILED')}; sleep .5; exit 9"
@@ -77,6 +78,7 @@ def test_other_error_files(run, host, record, words):
     run(host, "", *shell(work)).exits(1, words)
 
 
+@pytest.mark.releases
 def test_the_rank_that_raised_is_blamed_though_its_peer_exits_first(job, lab):
     (lab.folder / "tidy.py").write_text(
         "import atexit, time, torch, torch.distributed as dist\n"

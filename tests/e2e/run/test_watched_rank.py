@@ -143,6 +143,25 @@ def test_a_recorder_that_would_dump_communicators_is_not_read(tmp_path, source, 
     assert set(subprocess.check_output(command, text=True).split()) == read
 
 
+READS_THE_REAL_ONES = """
+import json, torch
+from rankwire._watch.recorder import Recorder, recorders_for
+for backend in recorders_for("cpu:gloo,cuda:nccl"):
+    recorder = Recorder(backend)
+    recorder.has_moved()
+    if "pg_status" in json.loads(recorder.entries()):
+        print(backend)
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.releases
+def test_the_recorders_that_this_pytorch_has_are_read(host, python, package, torch_release):
+    since = {"gloo": (2, 8), "nccl": (2, 4), "nccl2": (2, 16)}
+    read = host.start(python, "-c", READS_THE_REAL_ONES, env=package).exits(0).stdout.split()
+    assert read == [backend for backend in since if torch_release >= since[backend]]
+
+
 # A child of multiprocessing ends without a word, here just after a report that it waits.
 TRAINS_IN_A_CHILD = """
 import multiprocessing, os, time, torch, torch.distributed as dist

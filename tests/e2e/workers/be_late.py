@@ -31,5 +31,6 @@ dist.new_group([0, 2, 3])
 store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
 if RANK == 2:
     dawdle("barrier")
-store.barrier("epoch", 4)
+if hasattr(store, "barrier"):
+    store.barrier("epoch", 4)
 dist.destroy_process_group()

@@ -11,6 +11,7 @@ from datetime import timedelta
 import torch.distributed as dist
 
 BRIEFLY = timedelta(milliseconds=5)
+IS_RECENT = hasattr(dist.TCPStore, "barrier")  # PyTorch 2.3 has no barrier, queue or PING.
 HELLO = struct.pack("=BI", 0, 0x3C85F7CE)
 
 
@@ -36,26 +37,27 @@ def random_calls(port):
     for _ in range(3000):
         key, other = dice.choice(keys), dice.choice(keys)
         value, second = dice.choice(values), dice.choice(values)
-        call = dice.choice(
-            [
-                (store.set, key, value),
-                (get, key),
-                (store.compare_set, key, value, second),
-                (store.add, "n" + key[:9], dice.randint(-(2**40), 2**40)),
-                (get, "n" + key[:9]),
-                (store.append, key, value[:300]),
-                (store.check, [key, other, "q"]),
-                (store.delete_key, key),
-                (store.multi_set, [key, other], [value, second]),
-                (store.num_keys,),
+        calls = [
+            (store.set, key, value),
+            (get, key),
+            (store.compare_set, key, value, second),
+            (store.add, "n" + key[:9], dice.randint(-(2**40), 2**40)),
+            (get, "n" + key[:9]),
+            (store.append, key, value[:300]),
+            (store.check, [key, other, "q"]),
+            (store.delete_key, key),
+            (store.multi_set, [key, other], [value, second]),
+            (store.num_keys,),
+        ]
+        if IS_RECENT:
+            calls += [
                 (lambda: sorted(store.list_keys()),),
                 (store.queue_push, "q", value),
                 (store.queue_pop, "q", False),
                 (store.queue_len, "q"),
                 (store.barrier, "alone", 1),
             ]
-        )
-        answers.append(outcome(*call))
+        answers.append(outcome(*dice.choice(calls)))
     store.multi_set(keys, values[:6])
     store.set("count", "12 monkeys")
     store.set("largest", b"y" * (8 << 20))
@@ -69,9 +71,11 @@ def random_calls(port):
 
 def time_outs(port):
     store = connect(port)
-    answers = [outcome(store.wait, ["never"], BRIEFLY), outcome(store.barrier, "two", 2, BRIEFLY)]
+    answers = [outcome(store.wait, ["never"], BRIEFLY)]
+    if IS_RECENT:
+        answers += [outcome(store.barrier, "two", 2, BRIEFLY), store.get("two")]
     store.set("never", "late")
-    return [*answers, store.wait(["never"]), store.get("two")]
+    return [*answers, store.wait(["never"])]
 
 
 def wake_ups(port):
@@ -141,9 +145,10 @@ def hangs_up_on_nonsense(port):
 
 hangs_up_on_nonsense(int(os.environ["MASTER_PORT"]))
 reference = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
-for check in (random_calls, time_outs, wake_ups, raw_bytes):
+for check in (random_calls, time_outs, *[wake_ups, raw_bytes] * IS_RECENT):
     ours, theirs = check(int(os.environ["MASTER_PORT"])), check(reference.port)
     for step, (our, their) in enumerate(zip(ours, theirs, strict=True)):
         assert our == their, f"{check.__name__}, step {step}: {our!r:.200} is not {their!r:.200}"
     print(f"{check.__name__}: {len(ours)} equal")
-assert raw_bytes(int(os.environ["MASTER_PORT"]), piece=1) == raw_bytes(reference.port)
+if IS_RECENT:
+    assert raw_bytes(int(os.environ["MASTER_PORT"]), piece=1) == raw_bytes(reference.port)

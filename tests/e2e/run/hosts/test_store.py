@@ -3,12 +3,12 @@ import pytest
 from ..common import WORKERS, shell
 
 
-def test_answers_equal_those_of_pytorchs_own_server(run, host):
+@pytest.mark.releases
+def test_answers_equal_those_of_pytorchs_own_server(run, host, torch_release):
+    recent = ["time_outs: 4 equal", "wake_ups: 3 equal", "raw_bytes: 1 equal"]
     assert run(host, "", WORKERS / "compare_stores.py").exits(0).stdout.splitlines() == [
         "random_calls: 3003 equal",
-        "time_outs: 4 equal",
-        "wake_ups: 3 equal",
-        "raw_bytes: 1 equal",
+        *(recent if torch_release > (2, 3) else ["time_outs: 2 equal"]),
     ]
 
 

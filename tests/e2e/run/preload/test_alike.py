@@ -224,6 +224,7 @@ def test_pytorchs_threads(run, host, flags):
 
 
 @pytest.mark.slow
+@pytest.mark.releases
 def test_collectives_are_watched_on_each_attempt(run, host):
     script = """
         import os, time, torch.distributed as dist

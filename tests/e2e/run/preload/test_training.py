@@ -19,6 +19,7 @@ def train(run, host, flags, *words):
     return ranks
 
 
+@pytest.mark.releases
 def test_seeded_ranks_have_the_same_losses_forked_or_started(run, host):
     started, forked = (train(run, host, flags, "7") for flags in ("", "--preload"))
     assert forked == started
