@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/json.h"
+#include "base/syscalls.h"
 #include "common/say.h"
 #include "net/socket.h"
 #include "system/local_socket.h"
@@ -22,11 +22,6 @@
 
 /* Each report of a rank wakes the watcher, which is too often to look at them all. */
 #define STREAM_INTERVAL (250 * RW_MS)
-
-#ifndef SYS_pidfd_open
-#define SYS_pidfd_send_signal 424
-#define SYS_pidfd_open 434
-#endif
 
 static void await_input_on(const struct ranks *ranks, int fd)
 {

@@ -5,9 +5,9 @@
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/syscalls.h"
 #include "system/processes.h"
 
 #define SCAN_INTERVAL_MS 500

@@ -1,20 +1,18 @@
 #include "base/spawn.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
-
-#ifndef SYS_close_range
-#define SYS_close_range 436
-#endif
+#include "base/syscalls.h"
 
 /* New in glibc 2.34, which a program that was built with an older one may yet run with. */
 /* NOLINTNEXTLINE(bugprone-reserved-identifier,readability-redundant-declaration) */
@@ -95,11 +93,27 @@ static pid_t start_program(const struct rw_spawn *spec, const int sources[static
 
 /* With a fork. What runs in the child keeps to system calls. */
 
+static bool close_listed(unsigned first, unsigned last)
+{
+    _Alignas(struct dirent64) char entries[1024];
+    RW_AUTO(rw_close) int list = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    long size;
+    while ((size = syscall(SYS_getdents64, list, entries, sizeof entries)) > 0) {
+        for (long at = 0; at < size; at += ((struct dirent64 *)(entries + at))->d_reclen) {
+            long fd = strtol(entries + at + offsetof(struct dirent64, d_name), NULL, 10);
+            if (fd >= first && fd <= last && fd != list)
+                close((int)fd);
+        }
+    }
+    return size == 0;
+}
+
+/* close_range is new in Linux 5.9. Trying every number takes milliseconds, so that comes last. */
 static void close_between(unsigned first, unsigned last)
 {
-    if (first > last || syscall(SYS_close_range, first, last, 0) == 0)
+    if (first > last || syscall(SYS_close_range, first, last, 0) == 0 || close_listed(first, last))
         return;
-    size_t end = RW_MIN(rw_descriptor_limit(), 1 << 16); /* The call is new in Linux 5.9. */
+    size_t end = RW_MIN(rw_descriptor_limit(), 1 << 16);
     for (unsigned fd = first; fd <= last && fd < end; fd++)
         close((int)fd);
 }

@@ -22,4 +22,4 @@ lib_sources += files(
   'formats/xml.c',
   'formats/xpu_smi.c',
 )
-lib_dependencies += [dependency('expat'), dependency('jansson')]
+lib_dependencies += [dependency('expat', include_type: 'system'), dependency('jansson')]

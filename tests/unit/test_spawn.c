@@ -3,13 +3,17 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/spawn.h"
+#include "base/syscalls.h"
 #include "base/thread.h"
 
 #define SOON (rw_now() + 20 * RW_SECOND)
@@ -167,6 +171,30 @@ TEST(a_step_comes_between_the_setting_up_and_the_program)
         close(fds[i]);
 }
 
+static int close_others_on_an_old_kernel(void *fds)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_close_range, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ENOSYS),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){RW_COUNT(steps), steps});
+    rw_close_others(((int *)fds)[1]);
+    return print_open_ones(fds);
+}
+
+TEST(descriptors_above_the_limit_are_closed_without_close_range)
+{
+    int fds[] = {dup(STDERR_FILENO), dup(STDERR_FILENO), fcntl(STDERR_FILENO, F_DUPFD, 200)};
+    struct rw_spawn spec = {
+        .run = close_others_on_an_old_kernel, .context = fds, .descriptor_limit = 77};
+    assert_prints(start(spec, NULL), "-+-");
+    for (size_t i = 0; i < RW_COUNT(fds); i++)
+        close(fds[i]);
+}
+
 /* The grandchild shares our standard output, which therefore ends only when it does. */
 static int leave_a_child(void *unused)
 {
@@ -229,6 +257,7 @@ int main(void)
         cmocka_unit_test(a_plain_program_costs_no_fork),
         cmocka_unit_test(a_failed_exec_is_reported),
         cmocka_unit_test(a_step_comes_between_the_setting_up_and_the_program),
+        cmocka_unit_test(descriptors_above_the_limit_are_closed_without_close_range),
         cmocka_unit_test(a_child_can_die_with_its_parent),
         cmocka_unit_test(a_child_that_hangs_before_its_exec_holds_nobody),
         cmocka_unit_test(a_flood_is_read_only_up_to_the_limit),

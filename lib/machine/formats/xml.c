@@ -4,6 +4,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* expat 2.9 deprecates the one whose result has 32 bits on some systems. */
+#if XML_MAJOR_VERSION * 100 + XML_MINOR_VERSION >= 209
+#define XML_GetCurrentLineNumber XML_GetCurrentLineNumber64
+#endif
+
 enum { MAX_DEPTH = 64, MAX_ELEMENTS = 500000, MAX_ATTRIBUTES = 4096 };
 
 struct builder {
