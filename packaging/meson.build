@@ -26,6 +26,18 @@ if meson.can_run_host_binaries()
   endforeach
 endif
 
+# The versions of the libraries that we link, by name. A release has them inside its binaries.
+libraries = {}
+foreach dependency : lib_dependencies + cli_dependencies
+  if dependency.type_name() == 'pkgconfig'
+    libraries += {dependency.name(): dependency.version()}
+  endif
+endforeach
+is_static = meson.get_external_property('static_libraries', false)
+
+if is_wheel or is_static
+  subdir('licences')
+endif
 if is_wheel
   subdir('wheel')
 endif

@@ -30,6 +30,11 @@ def new_name(library: str) -> str:
 
 def main(patchelf: str, binary: str, probe: str, search_path: str, *outputs: str) -> None:
     new_binary, new_probe, *libraries = map(Path, outputs)
+    shutil.copy(probe, new_probe)
+    if not libraries:  # They are linked in, and the binary may be for another processor.
+        shutil.copy(binary, new_binary)
+        return
+
     needed = needed_by(binary)
     expected = sorted(library.name for library in libraries)
     if sorted(map(new_name, needed)) != expected:
@@ -45,7 +50,6 @@ def main(patchelf: str, binary: str, probe: str, search_path: str, *outputs: str
             output_of(patchelf, "--replace-needed", name, new_name(name), target)
         output_of(patchelf, "--force-rpath", "--set-rpath", search_path, target)
 
-    shutil.copy(probe, new_probe)
     copy(binary, new_binary, search_path)
     for name, source in needed.items():
         library = new_binary.with_name(new_name(name))

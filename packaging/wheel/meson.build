@@ -12,12 +12,8 @@ carry = [python, files('carry.py'), patchelf, '@INPUT@']
 
 # Meson must know the names before the build. carry.py holds them to what the binaries do need.
 carried = []
-foreach dependency : lib_dependencies + cli_dependencies
-  name = dependency.name()
-  file = 'librankwire-@0@.so.0'.format(name.startswith('lib') ? name.substring(3) : name)
-  if dependency.type_name() == 'pkgconfig' and file not in carried
-    carried += file
-  endif
+foreach name : is_static ? [] : libraries.keys()
+  carried += 'librankwire-@0@.so.0'.format(name.startswith('lib') ? name.substring(3) : name)
 endforeach
 
 subdir('command')

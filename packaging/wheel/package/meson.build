@@ -1,4 +1,5 @@
 package = python.get_install_dir() / 'rankwire'
+look_beside = [patchelf, '--force-rpath', '--set-rpath', '$ORIGIN']
 
 custom_target(
   'wheel-package',
@@ -20,7 +21,7 @@ custom_target(
   'wheel-package-watcher',
   input: command[0],
   output: 'rankwire-watcher',
-  command: [patchelf, '--force-rpath', '--set-rpath', '$ORIGIN', '--output', '@OUTPUT@', '@INPUT@'],
+  command: is_static ? ['cp', '@INPUT@', '@OUTPUT@'] : [look_beside, '--output', '@OUTPUT@', '@INPUT@'],
   install: true,
   install_dir: package,
 )

@@ -49,3 +49,12 @@ def assert_joined(launcher, *processes):
         {"rank": 1, "launcher": launcher, "interface": "ens5", "sums": [3, 3]},
     ]
     assert processes[0].stderr.count("(alpha ens3, bravo ens5), proven in") == 1
+
+
+def assert_licences_are_carried(prefix, libraries):
+    """`libraries` are named as for the linker's -l."""
+    folder = prefix / "share/doc/rankwire/third-party"
+    listed = re.findall(r"^  (\S+) \d", (folder / "NOTICE").read_text(), re.MULTILINE)
+    assert {name.removeprefix("lib") for name in listed} == libraries
+    assert {file.stem for file in folder.glob("*.txt")} == set(listed)
+    assert all("Copyright" in file.read_text() for file in folder.glob("*.txt"))

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from .common import EXAMPLES, assert_trained, output
+from .common import EXAMPLES, ROOT, assert_licences_are_carried, assert_trained, output
 
 
 def test_the_command_is_native_and_all_libraries_but_libc_are_carried(installed):
@@ -18,6 +18,39 @@ def test_the_command_is_native_and_all_libraries_but_libc_are_carried(installed)
         carried = {name for name, path in libraries.items() if str(installed.folder) in path}
         assert {"librankwire-uv.so.0", "librankwire-jansson.so.0"} <= carried
         assert all(re.match(r"lib(c|dl|m|pthread|rt)\.so", name) for name in {*libraries} - carried)
+
+
+def test_each_carried_library_has_its_licence(installed):
+    carried = installed.folder.rglob("librankwire-*.so.0")
+    libraries = {re.split(r"[-.]", file.name)[1] for file in carried}
+    assert_licences_are_carried(installed.folder, libraries)
+
+
+def test_the_commit_is_that_of_these_sources_or_none(tmp_path):
+    def commit_of(folder):
+        return output("sh", folder / "packaging/name-commit").strip()
+
+    def git(*words):
+        author = "-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=0"
+        return output("git", *author, *words, cwd=ours).strip()
+
+    ours = tmp_path / "ours"
+    for folder in (ours, ours / "copied"):
+        shutil.copytree(ROOT / "packaging", folder / "packaging")
+        shutil.copy(ROOT / ".gitattributes", folder)
+        (folder / "packaging/commit.txt").write_text("$Format:%H$\n")
+    assert commit_of(ours) == ""
+    git("init")
+    git("add", ".gitattributes", "packaging")
+    git("commit", "--no-verify", "--message=All")
+    head = git("rev-parse", "HEAD")[:12]
+    git("worktree", "add", "--detach", tmp_path / "worktree")
+    git("archive", "--output", tmp_path / "all.tar", "HEAD")
+    shutil.unpack_archive(tmp_path / "all.tar", ours / "archive")
+    assert [commit_of(f) for f in (ours, tmp_path / "worktree", ours / "archive")] == [head] * 3
+    assert commit_of(ours / "copied") == ""
+    (ours / "packaging/meson.build").write_text("")
+    assert commit_of(ours) == f"{head}-dirty"
 
 
 def test_the_rest_of_the_wheel(installed, wheel):
