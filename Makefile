@@ -8,7 +8,10 @@
 #   make test-rdma  the fabric, on emulated hosts with Soft-RoCE; RDMA="-k ..." narrows it
 #   make chaos   1,000 launches with a random fault, 1,000 that lose their first host; CHAOS=--help for more
 #   make hangs   200 random hangs and 200 healthy jobs; HANGS=--help for more
-#   make wheel   dist/rankwire-*.whl
+#   make wheel   dist/rankwire-*.whl, for systems like this one
+#   make dist    a release in dist/: the sdist, and wheels and tarballs for x86-64 and aarch64
+#   make test-dist  that release, on glibc 2.28 without root, and on an emulated Arm processor
+#   make gpu-kit dist/gpu-kit/, which checks rankwire on a GPU machine without a network
 #   make bench   speeds, beside the peers'; BENCH=... names some
 #   make fuzz    fuzz each parser for FUZZ_SECONDS; FUZZ=... names the targets
 #   make interface  list new flags, fields and the like among those that must stay
@@ -30,7 +33,7 @@ FUZZ_SECONDS ?= 60
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 export PYTHON
 
-.PHONY: all demo wheel test test-slow test-frameworks test-rdma chaos hangs bench fuzz interface flags lint clean
+.PHONY: all demo wheel dist gpu-kit test test-dist test-slow test-frameworks test-rdma chaos hangs bench fuzz interface flags lint clean
 
 all:
 	@scripts/need-packages build
@@ -46,13 +49,19 @@ wheel:
 	@scripts/need-packages build
 	@tools=$$(scripts/need-python tools) && $$tools -m pip wheel --no-deps --wheel-dir dist .
 
+dist:
+	@packaging/release
+
+gpu-kit:
+	@packaging/gpu-kit/assemble dist/gpu-kit
+
 test: all
 	@scripts/need-packages test
 	@test -e $(BUILD)/tests/unit/test_base || meson setup --reconfigure $(BUILD)
 	meson test -C $(BUILD) --print-errorlogs
 	@tools=$$(scripts/need-python tools) && python=$$(scripts/need-python torch) && \
 	RANKWIRE=$(abspath $(BUILD))/rankwire PYTHON=$$python $$tools -m pytest -n $(JOBS) --dist=worksteal \
-	    -m '$(MARKS)' $(TESTS)
+	    -m '($(MARKS)) and not dist' $(TESTS)
 
 test-slow:
 	@$(MAKE) test MARKS=slow
@@ -67,6 +76,10 @@ test-rdma: all
 	@tools=$$(scripts/need-python tools) && python=$$(scripts/need-python torch) && \
 	RANKWIRE=$(abspath $(BUILD))/rankwire PYTHON=$$python \
 	timeout --foreground 30m $$tools -m pytest -m rdma tests/e2e/rdma $(RDMA)
+
+test-dist: dist
+	@scripts/need-packages test
+	@tools=$$(scripts/need-python tools) && $$tools -m pytest -m dist tests/e2e/release $(DIST)
 
 chaos: all
 	@scripts/need-packages test

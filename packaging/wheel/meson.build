@@ -6,7 +6,8 @@
 #                              command is rankwire-watcher
 
 # "pure" as there is no extension module, so that one wheel serves every release of Python.
-python = import('python').find_installation(pure: true)
+# auditwheel wants no binary among pure files, so portable-wheel corrects a release's tag instead.
+python = import('python').find_installation(pure: not is_static)
 patchelf = find_program('patchelf')
 carry = [python, files('carry.py'), patchelf, '@INPUT@']
 
