@@ -3,11 +3,13 @@
 #include <ifaddrs.h>
 #include <limits.h>
 #include <linux/ethtool.h>
+#include <linux/magic.h>
 #include <linux/sockios.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/utsname.h>
 #include <unistd.h>
 
@@ -152,19 +154,30 @@ void rw_read_claimed_speeds(struct rw_ifaddrs *ifaddrs)
     rw_close(&fd);
 }
 
+/* 0 where the file is not the namespace's own: gVisor has given it a new inode at each look. */
+static ino_t network_namespace(void)
+{
+    static const char path[] = "/proc/self/ns/net";
+    struct statfs system;
+    struct stat file;
+    return statfs(path, &system) == 0 && system.f_type == NSFS_MAGIC && stat(path, &file) == 0
+               ? file.st_ino
+               : 0;
+}
+
 uint64_t rw_machine_id(const struct rw_ifaddrs *ifaddrs)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer boot = {0};
-    struct stat namespace = {0};
+    ino_t namespace = network_namespace();
     rw_read_file("/proc/sys/kernel/random/boot_id", 64, &boot);
-    stat("/proc/self/ns/net", &namespace);
     uint64_t id = rw_hash(RW_HASH_SEED, boot.data, boot.length);
-    id = rw_hash(id, &namespace.st_ino, sizeof namespace.st_ino);
-    /* Virtual machines restored from one snapshot agree on both, but not on their addresses. */
+    id = rw_hash(id, &namespace, sizeof namespace);
+    /* Virtual machines restored from one snapshot agree on both, but not on their addresses.
+     * Those are summed, since gVisor lists them in a random order. */
     for (int i = 0; i < ifaddrs->count; i++) {
         const struct rw_address *address = &ifaddrs->at[i].address;
         if (!rw_is_ipv6_link_local(address))
-            id = rw_hash(id, address->bytes, rw_address_size(address));
+            id += rw_hash(RW_HASH_SEED, address->bytes, rw_address_size(address));
     }
     return id;
 }
