@@ -125,6 +125,13 @@ static void note_store(struct ranks *ranks, json_t *address)
     ranks->has_store_news = true;
 }
 
+/* gVisor has named the asker as the peer of every socket. There the rank's own word must do. */
+static pid_t pid_of(int caller, const json_t *call)
+{
+    pid_t peer = local_socket_peer(caller);
+    return peer == getpid() ? rw_json_int(call, "pid") : peer;
+}
+
 static void take_call(struct ranks *ranks, int caller)
 {
     char text[LONGEST_CALL];
@@ -134,7 +141,7 @@ static void take_call(struct ranks *ranks, int caller)
     ssize_t size = local_socket_receive_file(caller, text, sizeof text, &stream);
     json_auto_t *call = json_loadb(text, (size_t)RW_MAX(size, 0), 0, NULL);
     note_store(ranks, json_object_get(call, "store"));
-    if (!json_object_get(call, "rank") || !attach(ranks, call, local_socket_peer(caller), stream))
+    if (!json_object_get(call, "rank") || !attach(ranks, call, pid_of(caller, call), stream))
         rw_close(&stream);
 }
 

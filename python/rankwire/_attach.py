@@ -156,7 +156,7 @@ class _Watcher:
             place = {
                 name: getattr(me, name) for name in ("rank", "device", "cpus", "bound", "nics")
             }
-            self._call(place, [2] if _is_open(2) else [], _REDIAL_PAUSES)
+            self._call({**place, "pid": self._pid}, [2] if _is_open(2) else [], _REDIAL_PAUSES)
             if is_first:
                 self._start(listener)
         _watch_from_first_group(me, self._monitor)
