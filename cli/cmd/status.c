@@ -216,6 +216,9 @@ static const struct launcher_name *watcher_beside(pid_t pid, const struct jobs *
 static bool find_jobs(pid_t pid, struct jobs *jobs, rw_error *error)
 {
     jobs->count = status_find_launchers(jobs->at);
+    if (jobs->count == 0 && access("/proc/net/unix", R_OK) != 0)
+        return rw_fail(error, "cannot look for jobs without /proc/net/unix.\nMount /proc in the "
+                              "container or sandbox.");
     if (jobs->count == 0)
         return rw_fail(error, "you have no 'rankwire run' on this host, and no job that has called "
                               "rankwire.init().\nAsk as the job's own user, "

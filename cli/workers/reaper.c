@@ -43,6 +43,7 @@ static size_t inherited_descriptor_limit;
 
 static struct {
     pid_t workers[RW_MAX_LOCAL_RANKS]; /* 0 once reaped */
+    pid_t groups[RW_MAX_LOCAL_RANKS];  /* that those led */
     enum phase phase;
     rw_time phase_began;
     int stop_signal; /* that the workers' groups had in place of SIGTERM, or 0 */
@@ -203,6 +204,29 @@ static bool end_if_child(pid_t pid, void *unused)
     return false;
 }
 
+/* Without /proc, this is all that can be found of what the workers left. A group's number is not
+ * used again while it has a child of ours. */
+static void end_left_groups(void)
+{
+    siginfo_t info;
+    for (const pid_t *group = self.groups; group < self.groups + setup.count; group++) {
+        if (!*group || waitid(P_PGID, (id_t)*group, &info, WEXITED | WNOHANG | WNOWAIT) != 0)
+            continue;
+        if (self.phase == KILLING)
+            killpg(*group, SIGKILL);
+        else if (self.phase == TERMINATING && mark_signalled(*group))
+            killpg(*group, SIGTERM);
+    }
+}
+
+static void end_children(void)
+{
+    if (access("/proc/self", F_OK) == 0)
+        process_find(end_if_child, NULL);
+    else
+        end_left_groups();
+}
+
 static void signal_workers(int signal)
 {
     bool stops_groups = signal < REAPER_WORKER_ONLY && signal != SIGCONT && signal != SIGWINCH;
@@ -228,6 +252,7 @@ static void report_change(int rank, pid_t pid, int status)
         report(WORKER_SUSPENDED, rank, pid, WIFSTOPPED(status));
     } else {
         self.workers[rank] = 0;
+        self.groups[rank] = pid;
         report(has_children() ? WORKER_EXITED : WORKER_EXITED_LAST, rank, pid, status);
     }
 }
@@ -287,7 +312,7 @@ static _Noreturn void watch(void)
     for (;;) {
         reap();
         if (self.phase != WATCHING)
-            process_find(end_if_child, NULL);
+            end_children();
         bool can_sleep = self.phase == WATCHING && inputs[1].fd >= 0;
         poll(inputs, RW_COUNT(inputs), can_sleep ? -1 : SWEEP_INTERVAL_MS);
         if (inputs[0].revents && !receive_command())

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 #include "base/commit.h"
@@ -23,6 +24,13 @@ const char *rw_commit(void)
     return RANKWIRE_COMMIT;
 }
 
+/* Without /proc there is only the path that was given to exec, which may be a relative one. */
+static bool find_program(char path[static PATH_MAX])
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    return realpath("/proc/self/exe", path) || realpath((const char *)getauxval(AT_EXECFN), path);
+}
+
 /* The folder of the program or shared library that this code is part of. */
 static bool find_own_folder(char folder[static PATH_MAX])
 {
@@ -30,7 +38,7 @@ static bool find_own_folder(char folder[static PATH_MAX])
     Dl_info info;
     struct link_map *module;
     if (!dladdr1(&anchor, &info, (void **)&module, RTLD_DL_LINKMAP) ||
-        !realpath(*module->l_name ? module->l_name : "/proc/self/exe", folder))
+        !(*module->l_name ? realpath(module->l_name, folder) != NULL : find_program(folder)))
         return false;
     *strrchr(folder, '/') = '\0';
     return true;
