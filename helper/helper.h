@@ -1,7 +1,7 @@
 /*
  * rankwire-probe does, in a process of its own, what may hang or would leave something behind.
  *
- *     nvml, level-zero                prints "device<TAB>field<TAB>..." for each device
+ *     nvml, cuda, hsa, level-zero     prints "device<TAB>field<TAB>..." for each device
  *     nvml-links, level-zero-links    likewise: its address, and where its live links lead
  *     nvml-fabric                     likewise: its address, registration and NVLink domain
  *     name-service KIND KEY VALUE     publishes the value, until a line comes on standard input
@@ -17,13 +17,19 @@
 
 _Noreturn void give_up(const char *format, ...) RW_PRINTF(1, 2);
 
-/* Loads the library, in which the two below then look. */
+/* Loads the library, in which the two below then look. Only `load` gives up without it. */
+bool try_load(const char *library);
 void load(const char *library);
 
 /* Stores a function's address in a pointer of its own type. Only `need` gives up without it. */
 void find(void *pointer, const char *function);
 void need(void *pointer, const char *function);
 
+/* As 8-4-4-4-12 hexadecimal digits. */
+void print_uuid(const unsigned char bytes[static 16]);
+
+void list_cuda(void);
+void list_hsa(void);
 void list_nvml(void);
 void list_nvml_links(void);
 void list_nvml_fabric(void);

@@ -29,10 +29,15 @@ void give_up(const char *format, ...)
     leave(1);
 }
 
-void load(const char *library)
+bool try_load(const char *library)
 {
     loaded = dlopen(library, RTLD_NOW);
-    if (!loaded)
+    return loaded != NULL;
+}
+
+void load(const char *library)
+{
+    if (!try_load(library))
         give_up("%s", dlerror());
 }
 
@@ -49,6 +54,12 @@ void need(void *pointer, const char *function)
     find(pointer, function);
 }
 
+void print_uuid(const unsigned char bytes[static 16])
+{
+    for (size_t i = 0; i < 16; i++)
+        printf(i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", bytes[i]);
+}
+
 static const struct task {
     const char *name;
     void (*run)(void);
@@ -56,6 +67,8 @@ static const struct task {
     {"nvml", list_nvml},
     {"nvml-links", list_nvml_links},
     {"nvml-fabric", list_nvml_fabric},
+    {"cuda", list_cuda},
+    {"hsa", list_hsa},
     {"level-zero", list_level_zero},
     {"level-zero-links", list_level_zero_links},
     {"verbs", serve_verbs},
@@ -78,8 +91,8 @@ int main(int argc, char **argv)
     else if (argc >= 4 && strcmp(argv[1], "name-service") == 0)
         use_name_service(argv[2], argv[3], argv[4]);
     else
-        give_up("usage: rankwire-probe nvml[-links|-fabric] | level-zero[-links] | verbs | "
-                "name-service KIND KEY [VALUE]");
+        give_up("usage: rankwire-probe nvml[-links|-fabric] | cuda | hsa | level-zero[-links] | "
+                "verbs | name-service KIND KEY [VALUE]");
     printf("\nend\n");
     leave(0);
 }

@@ -3,7 +3,8 @@ subdir('verbs')
 # Loads vendors' libraries and PMIx in a process of their own. See helper.h.
 probe = executable(
   'rankwire-probe',
-  'level_zero.c', 'main.c', 'name_service.c', 'nvml.c', 'pmi.c', 'pmix.c', 'store.c',
+  'cuda.c', 'hsa.c', 'level_zero.c', 'main.c', 'name_service.c', 'nvml.c', 'pmi.c', 'pmix.c',
+  'store.c',
   verbs_sources,
   dependencies: [internal_dep, cc.find_library('dl', required: false)],
   install: not is_wheel,

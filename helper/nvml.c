@@ -4,7 +4,8 @@
 
 #include "helper.h"
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, MIG_ENABLED = 1, TEXT_SIZE = 96 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, GPU_IS_LOST = 15 };
+enum { MIG_ENABLED = 1, TEXT_SIZE = 96 };
 enum { TO_GPU, TO_CPU, TO_SWITCH, TO_UNKNOWN = 0xff, MAX_LINKS = 64 };
 enum { NO_FABRIC = 0, REGISTERED = 3 };
 
@@ -51,16 +52,19 @@ static void check(int status)
         give_up("%s", nvml.error_text(status));
 }
 
-/* Jetson's NVML supports few queries, and its GPU has no PCI address. */
-static void check_if_supported(int status)
+/* Jetson and WSL support few queries, and a sandbox may refuse any with any status. The GPU
+ * computes all the same. */
+static bool is_answered(int status)
 {
-    check(status == NOT_SUPPORTED ? SUCCESS : status);
+    check(status == GPU_IS_LOST ? status : SUCCESS);
+    return status == SUCCESS;
 }
 
 static void print_device(device_t device, const char *address, const char *mig_path)
 {
     char uuid[TEXT_SIZE] = "", name[TEXT_SIZE] = "";
-    check_if_supported(nvml.uuid(device, uuid, sizeof uuid));
+    if (!is_answered(nvml.uuid(device, uuid, sizeof uuid)))
+        *uuid = '\0';
     nvml.name(device, name, sizeof name);
     printf("\ndevice\t%s\t%s\t%s\t%s\n", address, uuid, name, mig_path);
 }
@@ -68,9 +72,7 @@ static void print_device(device_t device, const char *address, const char *mig_p
 static void find_address(device_t card, char address[static TEXT_SIZE])
 {
     struct pci_info pci = {0};
-    int status = nvml.pci(card, &pci);
-    check_if_supported(status);
-    if (status == SUCCESS)
+    if (is_answered(nvml.pci(card, &pci)))
         snprintf(address, TEXT_SIZE, "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
 }
 
@@ -137,7 +139,7 @@ static void print_links(device_t card, const char *address)
     printf("\ndevice\t%s", address);
     for (unsigned link = 0; link < MAX_LINKS; link++) {
         int is_active = 0, status = nvml.link_state(card, link, &is_active);
-        check_if_supported(status == INVALID_ARGUMENT ? SUCCESS : status);
+        check(status == INVALID_ARGUMENT || status == NOT_SUPPORTED ? SUCCESS : status);
         if (status == SUCCESS && is_active)
             print_far_end(card, link);
     }
@@ -150,8 +152,7 @@ static void print_domain(const struct fabric_info *info)
     static const unsigned char none[sizeof info->cluster];
     if (memcmp(info->cluster, none, sizeof none) == 0)
         return;
-    for (size_t i = 0; i < sizeof info->cluster; i++)
-        printf(i == 4 || i == 6 || i == 8 || i == 10 ? "-%02x" : "%02x", info->cluster[i]);
+    print_uuid(info->cluster);
     printf(".%u", info->clique);
 }
 

@@ -85,6 +85,11 @@ void rw_view_free(struct rw_view *view);
 bool rw_probe(const struct rw_discovery *discovery, const char *library, bool expected,
               struct rw_strings *rows);
 
+/* Its two halves, for a vendor that has another library to ask before it warns. */
+bool rw_probe_quietly(const struct rw_discovery *discovery, const char *library,
+                      struct rw_strings *rows, rw_error *why);
+void rw_probe_warn(rw_machine *machine, const char *library, const char *why);
+
 /* Cuts the next field off a row; empty past the last. */
 const char *rw_probe_field(char **row);
 

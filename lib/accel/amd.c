@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "accel/accel.h"
 #include "machine/islands.h"
@@ -86,12 +87,44 @@ static void add_node(const struct rw_discovery *discovery, const char *node, int
         device->index = (*index)++;
 }
 
+/* A row is a GPU: address, UUID, model, product id. */
+static void add_from_rocr(const struct rw_discovery *discovery, char *row, int index)
+{
+    struct rw_device *device = rw_sysfs_add_device(discovery, RW_AMD, rw_probe_field(&row));
+    const char *uuid = rw_probe_field(&row);
+    if (strcmp(uuid, "GPU-XX") != 0) /* its word for none */
+        rw_copy_printable(device->uuid, sizeof device->uuid, uuid);
+    rw_copy_printable(device->model, sizeof device->model, rw_probe_field(&row));
+    rw_pci_describe(device, rw_pci_number(rw_probe_field(&row)));
+    device->index = index;
+}
+
+/* On Linux ROCr needs KFD's topology as we do, so its failure tells why the job has no GPU. */
+static void ask_rocr(const struct rw_discovery *discovery)
+{
+    RW_AUTO(rw_strings_free) struct rw_strings rows = {0};
+    bool has_kfd = rw_sysfs_access(discovery, F_OK, "/dev/kfd") == 0;
+    rw_error why;
+    if (!has_kfd && !rw_is_wsl(discovery))
+        return;
+    if (rw_probe_quietly(discovery, "hsa", &rows, &why))
+        for (size_t i = 0; i < rows.count; i++)
+            add_from_rocr(discovery, rows.at[i], (int)i);
+    else if (has_kfd)
+        rw_strings_add(&discovery->machine->warnings,
+                       "there is /dev/kfd, but ROCm finds no GPU without " NODES
+                       "; mount the host's /sys (%s)",
+                       why.text);
+}
+
 static void discover(const struct rw_discovery *discovery)
 {
     RW_AUTO(rw_strings_free) struct rw_strings nodes = rw_sysfs_list(discovery, "", NODES);
     int index = 0;
     for (size_t i = 0; i < nodes.count; i++)
         add_node(discovery, nodes.at[i], &index);
+    if (nodes.count == 0)
+        ask_rocr(discovery);
 }
 
 struct kfd_node {

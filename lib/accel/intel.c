@@ -60,14 +60,26 @@ static void learn_from_level_zero(const struct rw_discovery *discovery, char *ro
     rw_copy_printable(device->model, sizeof device->model, rw_probe_field(&row));
 }
 
+/* Whose GPUs those are, if anyone's, only a runtime can then tell. */
+static bool has_undescribed_gpus(const struct rw_discovery *discovery)
+{
+    RW_AUTO(rw_strings_free)
+    struct rw_strings files = rw_sysfs_list(discovery, "renderD", "/dev/dri");
+    for (size_t i = 0; i < files.count; i++)
+        if (rw_sysfs_access(discovery, F_OK, DRM "%s/device", files.at[i]) != 0)
+            return true;
+    return rw_is_wsl(discovery);
+}
+
 static void discover(const struct rw_discovery *discovery)
 {
     RW_AUTO(rw_strings_free)
     struct rw_strings nodes = rw_sysfs_list(discovery, "renderD", DRM), rows = {0};
-    bool incomplete = false, under_wsl = rw_sysfs_access(discovery, F_OK, "/dev/dxg") == 0;
+    bool incomplete = false;
     for (size_t i = 0; i < nodes.count; i++)
         add_from_kernel(discovery, nodes.at[i], &incomplete);
-    if ((incomplete || under_wsl) && rw_probe(discovery, "level-zero", incomplete, &rows))
+    if ((incomplete || has_undescribed_gpus(discovery)) &&
+        rw_probe(discovery, "level-zero", incomplete, &rows))
         for (size_t i = 0; i < rows.count; i++)
             learn_from_level_zero(discovery, rows.at[i]);
 }

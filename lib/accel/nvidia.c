@@ -34,58 +34,139 @@ static bool add_from_kernel(const struct rw_discovery *discovery, const char *ad
     return !*device->problem && (!has_minor || !*device->uuid || mig.count > 0);
 }
 
-/* A row is a GPU or a MIG instance: address, UUID, model, MIG path. */
-static void add_from_nvml(const struct rw_discovery *discovery, char *row)
+/* A MIG path starts with the card's UUID. */
+static bool share_card(const struct rw_device *a, const struct rw_device *b)
 {
-    rw_machine *machine = discovery->machine;
+    return *a->mig_path && strncmp(a->mig_path, b->mig_path, strcspn(a->mig_path, "/") + 1) == 0;
+}
+
+/* A row is a GPU or a MIG instance: address, UUID, model, MIG path. */
+static void add_from_row(const struct rw_discovery *discovery, char *row)
+{
     struct rw_device *device = rw_sysfs_add_device(discovery, RW_NVIDIA, rw_probe_field(&row));
     rw_copy_printable(device->uuid, sizeof device->uuid, rw_probe_field(&row));
     rw_copy_printable(device->model, sizeof device->model, rw_probe_field(&row));
     rw_copy_printable(device->mig_path, sizeof device->mig_path, rw_probe_field(&row));
-    if (*device->mig_path)
-        device->partition = 0;
-    for (size_t i = 0; *device->mig_path && i + 1 < machine->device_count; i++)
-        device->partition += *machine->devices[i].mig_path &&
-                             strcmp(machine->devices[i].site.pci, device->site.pci) == 0;
 }
 
-/* NVML lists just what this process can use. Of the `count` cards that the kernel's files gave,
- * those that NVML also gave go, and the others stay as unusable. */
-static void merge_with_nvml(rw_machine *machine, size_t count)
+/* A library lists by address even where it tells none, so its order then stands in for those. */
+static void number_listed(struct rw_device *listed, size_t count)
 {
-    size_t kept = 0;
+    bool has_addresses = true;
+    for (size_t i = 0; i < count; i++)
+        has_addresses &= *listed[i].site.pci != '\0';
+    for (size_t i = 0; i < count; i++) {
+        bool is_sibling = i > 0 && share_card(&listed[i - 1], &listed[i]);
+        if (*listed[i].mig_path)
+            listed[i].partition = is_sibling ? listed[i - 1].partition + 1 : 0;
+        if (!has_addresses)
+            listed[i].index = i > 0 ? listed[i - 1].index + !is_sibling : 0;
+    }
+}
+
+/* If so, `listed` gets the place that only `known` may have. */
+static bool is_listed_as(const struct rw_device *known, struct rw_device *listed)
+{
+    if (*listed->site.pci)
+        return strcmp(listed->site.pci, known->site.pci) == 0;
+    if (!*known->uuid ||
+        (strcmp(listed->uuid, known->uuid) != 0 && !rw_starts_with(listed->mig_path, known->uuid)))
+        return false;
+    listed->site = known->site;
+    listed->product = known->product;
+    return true;
+}
+
+/* A library lists just what this process can use. The devices that were known before give way to
+ * its own, and those with an address that it leaves out stay as unusable. */
+static void take_rows(const struct rw_discovery *discovery, const struct rw_strings *rows,
+                      const char *library)
+{
+    rw_machine *machine = discovery->machine;
+    size_t known = machine->device_count, kept = 0;
+    for (size_t i = 0; i < rows->count; i++)
+        add_from_row(discovery, rows->at[i]);
+    if (machine->device_count > known)
+        number_listed(machine->devices + known, machine->device_count - known);
     for (size_t i = 0; i < machine->device_count; i++) {
         struct rw_device *device = &machine->devices[i];
-        bool replaced = false;
-        for (size_t j = count; i < count && j < machine->device_count; j++)
-            replaced |= strcmp(machine->devices[j].site.pci, device->site.pci) == 0;
-        if (i < count && !*device->problem)
-            rw_copy_text(device->problem, sizeof device->problem, "NVML does not offer it");
-        if (!replaced)
+        bool gives_way = i < known && !*device->site.pci;
+        for (size_t j = known; i < known && j < machine->device_count; j++)
+            gives_way |= is_listed_as(device, &machine->devices[j]);
+        if (i < known && !*device->problem)
+            snprintf(device->problem, sizeof device->problem, "%s does not offer it", library);
+        if (!gives_way)
             memmove(&machine->devices[kept++], device, sizeof *device);
     }
     machine->device_count = kept;
 }
 
-/* It is the first vendor, so the machine has no devices yet. NVML is `expected` where nothing else
- * could tell of a GPU. */
-static void discover_cards(const struct rw_discovery *discovery, bool expected)
+/* Whether what is known settles how many devices a rank has, under the mask. */
+static bool can_count(const rw_machine *machine, const char *mask)
 {
-    RW_AUTO(rw_strings_free)
-    struct rw_strings cards = rw_sysfs_list(discovery, "", DRIVER "gpus"), rows = {0};
+    bool by_uuid = mask && rw_starts_with(mask, "GPU-");
+    bool lacks_instances = mask && rw_starts_with(mask, "MIG-"), has_usable = false;
+    for (size_t i = 0; i < machine->device_count; i++) {
+        const struct rw_device *device = &machine->devices[i];
+        if (*device->problem)
+            continue;
+        if (!*device->uuid && (by_uuid || !*device->model))
+            return false;
+        lacks_instances &= !*device->mig_path;
+        has_usable = true;
+    }
+    return has_usable && !lacks_instances;
+}
+
+/* Where GKE and WSL mount the driver's libraries. They are not loaded from there, since PyTorch
+ * would not find them either. */
+static const char *find_driver_folder(const struct rw_discovery *discovery)
+{
+    static const char *const folders[] = {"/usr/local/nvidia/lib64", "/usr/lib/wsl/lib"};
+    for (size_t i = 0; i < RW_COUNT(folders); i++)
+        if (rw_sysfs_access(discovery, F_OK, "%s/libcuda.so.1", folders[i]) == 0)
+            return folders[i];
+    return NULL;
+}
+
+static void warn_of_nvml(const struct rw_discovery *discovery, bool has_control, rw_error *why)
+{
+    const char *folder = find_driver_folder(discovery);
+    if (folder && rw_starts_with(why->text, "libnvidia-ml.so.1:"))
+        rw_error_set(why, "%s; add %s to LD_LIBRARY_PATH", why->text, folder);
+    if (folder || has_control)
+        rw_probe_warn(discovery->machine, "nvml", why->text);
+}
+
+/* CUDA is slow to start, so it is asked last. A Jetson needs neither library. */
+static void ask_libraries(const struct rw_discovery *discovery, bool has_control, bool is_jetson)
+{
+    RW_AUTO(rw_strings_free) struct rw_strings from_nvml = {0}, from_cuda = {0};
+    rw_error why;
+    bool answered = rw_probe_quietly(discovery, "nvml", &from_nvml, &why);
+    if (answered)
+        take_rows(discovery, &from_nvml, "NVML");
+    if (is_jetson)
+        return;
+    if (!can_count(discovery->machine, rw_env_get(discovery->env, MASK)) &&
+        rw_probe(discovery, "cuda", false, &from_cuda) && from_cuda.count > 0)
+        take_rows(discovery, &from_cuda, "CUDA");
+    else if (!answered)
+        warn_of_nvml(discovery, has_control, &why);
+}
+
+/* It is the first vendor, so the machine has no devices yet. */
+static void discover_cards(const struct rw_discovery *discovery, bool is_jetson)
+{
+    RW_AUTO(rw_strings_free) struct rw_strings cards = rw_sysfs_list(discovery, "", DRIVER "gpus");
     bool has_control = rw_sysfs_access(discovery, F_OK, "/dev/nvidiactl") == 0;
     /* On a fresh boot the device files are yet to be made, which NVML does. Under gVisor and WSL
      * there are device files and nothing else. */
-    bool incomplete = cards.count > 0
-                          ? !has_control
-                          : has_control || !rw_sysfs_access(discovery, F_OK, "/dev/dxg");
+    bool incomplete = cards.count > 0 ? !has_control : has_control || rw_is_wsl(discovery);
     for (size_t i = 0; i < cards.count; i++)
         incomplete |= add_from_kernel(discovery, cards.at[i]);
-    if (!incomplete || !rw_probe(discovery, "nvml", has_control && expected, &rows))
-        return;
-    for (size_t i = 0; i < rows.count; i++)
-        add_from_nvml(discovery, rows.at[i]);
-    merge_with_nvml(discovery->machine, cards.count);
+    if (incomplete)
+        ask_libraries(discovery, has_control, is_jetson);
 }
 
 /* Jetson's GPU is on no PCI bus, and has a driver of its own, nvgpu. This gives one of that
@@ -106,7 +187,7 @@ static void discover(const struct rw_discovery *discovery)
 {
     rw_machine *machine = discovery->machine;
     const char *node = find_nvgpu(discovery);
-    discover_cards(discovery, !node);
+    discover_cards(discovery, node != NULL);
     for (size_t i = 0; i < machine->device_count; i++)
         if (!*machine->devices[i].problem)
             return;

@@ -56,22 +56,33 @@ static bool ask(const struct rw_discovery *discovery, const char *library, int64
     return false;
 }
 
-bool rw_probe(const struct rw_discovery *discovery, const char *library, bool expected,
-              struct rw_strings *rows)
+bool rw_probe_quietly(const struct rw_discovery *discovery, const char *library,
+                      struct rw_strings *rows, rw_error *why)
 {
     rw_machine *machine = discovery->machine;
     const char *timeout = rw_env_nonempty(discovery->env, TIMEOUT);
     int64_t seconds = DEFAULT_SECONDS;
-    rw_error why;
     if (timeout && !rw_parse_integer(timeout, 1, 3600, &seconds))
         rw_machine_fail(machine, TIMEOUT " is '%s', but must be 1 to 3600 seconds", timeout);
     if (*machine->failure.text)
-        return false;
-    bool answered = ask(discovery, library, seconds, rows, &why);
+        return rw_fail(why, "it was not asked");
+    return ask(discovery, library, seconds, rows, why);
+}
+
+void rw_probe_warn(rw_machine *machine, const char *library, const char *why)
+{
+    rw_strings_add(&machine->warnings,
+                   "the kernel's files do not describe the GPUs fully, and %s did not help: %s",
+                   library, why);
+}
+
+bool rw_probe(const struct rw_discovery *discovery, const char *library, bool expected,
+              struct rw_strings *rows)
+{
+    rw_error why;
+    bool answered = rw_probe_quietly(discovery, library, rows, &why);
     if (!answered && expected)
-        rw_strings_add(&machine->warnings,
-                       "the kernel's files do not describe the GPUs fully, and %s did not help: %s",
-                       library, why.text);
+        rw_probe_warn(discovery->machine, library, why.text);
     return answered;
 }
 

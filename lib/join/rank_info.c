@@ -126,6 +126,8 @@ static void name_device(const struct rw_device *device, int tile, struct rw_buff
 {
     if (*device->site.pci)
         rw_buffer_printf(names, "%s", device->site.pci);
+    else if (*device->uuid)
+        rw_buffer_printf(names, "%s", device->uuid);
     else
         rw_buffer_printf(names, "number %d", device->index);
     if (*device->mig_path)

@@ -1,5 +1,6 @@
 /* Sockets, NUMA nodes, caches and cores, and which CPUs this process may use. */
 #include <sched.h>
+#include <unistd.h>
 
 #include "machine/sysfs.h"
 
@@ -42,28 +43,41 @@ static void discover_nodes(const struct rw_discovery *discovery)
     }
 }
 
-/* The affinity, which the kernel keeps inside the cgroup's CPU set. */
-static void discover_allowed(const struct rw_discovery *discovery, struct rw_cpus *allowed)
+static bool ask_affinity(struct rw_cpus *allowed)
+{
+    return sched_getaffinity(getpid(), sizeof *allowed, (cpu_set_t *)allowed) == 0;
+}
+
+/* Unlike the system call, the file also lists CPUs that are offline, or yet to be plugged in. */
+static bool read_affinity(const struct rw_discovery *discovery, struct rw_cpus *allowed)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
     const char *status = rw_sysfs_read(discovery, &text, "/proc/self/status");
     struct rw_cpu_list list;
-    if (!(rw_keyed_value(status, "Cpus_allowed_list", list.text, sizeof list.text) &&
-          rw_cpus_parse_list(list.text, allowed)) &&
-        sched_getaffinity(0, sizeof *allowed, (cpu_set_t *)allowed) != 0)
-        rw_error_set_errno(&discovery->machine->failure,
-                           "cannot read this process's affinity among %d CPUs", RW_MAX_CPUS);
+    return rw_keyed_value(status, "Cpus_allowed_list", list.text, sizeof list.text) &&
+           rw_cpus_parse_list(list.text, allowed);
+}
+
+/* The kernel keeps the affinity inside the cgroup's CPU set. */
+static void discover_allowed(const struct rw_discovery *discovery)
+{
+    rw_machine *machine = discovery->machine;
+    bool is_exact = !*discovery->root && ask_affinity(&machine->allowed);
+    if (!is_exact && !read_affinity(discovery, &machine->allowed) &&
+        !ask_affinity(&machine->allowed))
+        rw_error_set_errno(&machine->failure, "cannot read this process's affinity among %d CPUs",
+                           RW_MAX_CPUS);
+    /* Without sysfs no CPU is online. LXCFS shows CPUs 0 to N-1, whichever a container has. */
+    if (is_exact ? !rw_cpus_within(&machine->allowed, &machine->cpus)
+                 : !rw_cpus_overlap(&machine->allowed, &machine->cpus))
+        machine->cpus = machine->allowed;
 }
 
 void rw_discover_cpus(const struct rw_discovery *discovery)
 {
     RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
-    rw_machine *machine = discovery->machine;
-    discover_allowed(discovery, &machine->allowed);
-    rw_cpus_parse_list(rw_sysfs_read(discovery, &text, CPU "online"), &machine->cpus);
-    /* LXCFS shows a container CPUs 0 to N-1, whichever it really has. */
-    if (!rw_cpus_overlap(&machine->allowed, &machine->cpus))
-        machine->cpus = machine->allowed;
+    rw_cpus_parse_list(rw_sysfs_read(discovery, &text, CPU "online"), &discovery->machine->cpus);
+    discover_allowed(discovery);
     discover_level(discovery, RW_SOCKET, "topology/core_siblings_list");
     discover_level(discovery, RW_CACHE, "cache/index3/shared_cpu_list");
     discover_level(discovery, RW_CORE, "topology/thread_siblings_list");

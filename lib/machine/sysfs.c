@@ -89,6 +89,11 @@ int rw_sysfs_access(const struct rw_discovery *discovery, int mode, const char *
     return access(path, mode) == 0 ? 0 : errno;
 }
 
+bool rw_is_wsl(const struct rw_discovery *discovery)
+{
+    return rw_sysfs_access(discovery, F_OK, "/dev/dxg") == 0;
+}
+
 bool rw_sysfs_address(const struct rw_discovery *discovery, char address[static RW_PCI_SIZE],
                       const char *format, ...)
 {

@@ -47,6 +47,9 @@ struct rw_strings rw_sysfs_list(const struct rw_discovery *discovery, const char
 int rw_sysfs_access(const struct rw_discovery *discovery, int mode, const char *format, ...)
     RW_PRINTF(3, 4);
 
+/* Whether GPUs are reached through Windows, so that no driver here describes them. */
+bool rw_is_wsl(const struct rw_discovery *discovery);
+
 /* The address of the PCI function that a link leads to, or leads below. */
 bool rw_sysfs_address(const struct rw_discovery *discovery, char address[static RW_PCI_SIZE],
                       const char *format, ...) RW_PRINTF(3, 4);

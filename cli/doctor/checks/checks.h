@@ -71,6 +71,8 @@ bool is_visible(const struct rw_view *view, const char *address);
 /* False in a container, and under hidepid. */
 bool sees_all_processes(const struct local_host *host);
 
+bool is_in_sysfs(const struct local_host *host, const struct rw_device *device);
+
 /* Such a card is often there for nothing else. */
 bool drives_screen(const struct local_host *host, const char *address);
 

@@ -28,6 +28,12 @@ bool drives_screen(const struct local_host *host, const char *address)
     return rw_sysfs_number(&host->files, 1, RW_PCI_DEVICES "%s/boot_vga", address) == 1;
 }
 
+bool is_in_sysfs(const struct local_host *host, const struct rw_device *device)
+{
+    return *device->site.pci &&
+           rw_sysfs_access(&host->files, F_OK, RW_PCI_DEVICES "%s", device->site.pci) == 0;
+}
+
 static void count_function(const struct local_host *host, const char *address,
                            struct inventory *by_vendor)
 {
@@ -156,11 +162,28 @@ static void note_devices(struct local_host *host)
     }
 }
 
+/* The checks that read sysfs find nothing wrong where there is none, which is not to pass them. */
+static void check_bus(struct local_host *host)
+{
+    for (size_t i = 0; i < host->view.count; i++) {
+        if (is_in_sysfs(host, host->view.units[i].device))
+            continue;
+        finding_add(host->findings, SEVERITY_UNCHECKED, "pci-unseen",
+                    SEEN("/sys does not show the job's devices, as under gVisor and WSL."),
+                    WHY("Their cores, NICs and PCI settings are not known, so no rank is bound. "
+                        "The job can use them all the same."),
+                    REMEDY("If that matters, run doctor outside the sandbox, or mount the host's "
+                           "/sys."));
+        return;
+    }
+}
+
 void check_devices(struct local_host *host)
 {
     note_devices(host);
     if (!host->machine->is_here || host->request->accelerator == RW_USE_CPU || !host->knows_devices)
         return;
+    check_bus(host);
     struct inventory by_vendor[RW_VENDOR_COUNT] = {0};
     for (size_t v = 0; v < RW_COUNT(by_vendor); v++)
         by_vendor[v].accel = rw_accels[v];

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/resource.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -71,6 +72,15 @@ static struct limit limit_in(const char *limits, const char *key)
     rw_parse_integer(words[0], 0, UNLIMITED, &limit.soft);
     rw_parse_integer(words[1], 0, UNLIMITED, &limit.hard);
     return limit;
+}
+
+/* gVisor has no such file. */
+static struct limit own_limit(unsigned resource)
+{
+    struct rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+    getrlimit(resource, &limit);
+    return (struct limit){(int64_t)RW_MIN(limit.rlim_cur, (rlim_t)UNLIMITED),
+                          (int64_t)RW_MIN(limit.rlim_max, (rlim_t)UNLIMITED)};
 }
 
 /* The capability counts only outside user namespaces, where every id maps to itself. */
@@ -205,10 +215,13 @@ void check_limits(struct local_host *host)
     RW_AUTO(rw_buffer_free) struct rw_buffer text = {0};
     check_shm(host);
     const char *limits = rw_sysfs_read(&host->files, &text, "/proc/self/limits");
-    if (!*limits)
+    bool asks_kernel = !*limits && !*host->files.root;
+    if (!*limits && !asks_kernel)
         add_unchecked(host, "limits", "/proc/self/limits",
                       "Low limits on locked memory and open files make a job fail.");
-    check_locked_memory(host, limit_in(limits, "Max locked memory"));
-    check_open_files(host, limit_in(limits, "Max open files"));
+    check_locked_memory(host, asks_kernel ? own_limit(RLIMIT_MEMLOCK)
+                                          : limit_in(limits, "Max locked memory"));
+    check_open_files(host,
+                     asks_kernel ? own_limit(RLIMIT_NOFILE) : limit_in(limits, "Max open files"));
     check_quota(host);
 }

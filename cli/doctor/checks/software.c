@@ -39,7 +39,8 @@ static void check_driver(struct local_host *host)
     char version[VERSION_SIZE] = "";
     if (host->view.count > 0 && host->machine->is_here) {
         copy_version(version, rw_sysfs_attribute(&host->files, "%s", accel->version_file).text);
-        if (!*version && accel->is_in_kernel)
+        /* A sandbox's kernel is not the one that has the driver. */
+        if (!*version && accel->is_in_kernel && is_in_sysfs(host, host->view.units->device))
             copy_version(version, rw_json_text(host->facts, "kernel"));
     }
     rw_json_set(host->facts, "driver", rw_json_line(version));

@@ -106,6 +106,20 @@ def stand_ins(cc, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def drivers(cc, tmp_path_factory):
+    """A folder for each library of a driver that refuses calls, since any of them may be absent."""
+    sources, folders = Path(__file__).parent / "stand_ins", {}
+    for name, source, library, flags in (
+        ("nvml", "sandboxed.c", "libnvidia-ml.so.1", []),
+        ("cuda", "sandboxed.c", "libcuda.so.1", ["-DAS_CUDA"]),
+        ("hsa", "hsa.c", "libhsa-runtime64.so.1", []),
+    ):
+        folders[name] = tmp_path_factory.mktemp(name)
+        cc("-shared", "-fPIC", *flags, sources / source, "-o", folders[name] / library)
+    return folders
+
+
+@pytest.fixture(scope="session")
 def linked(cc, tmp_path_factory):
     """The same, for GPUs that are linked as a variable says."""
     folder = tmp_path_factory.mktemp("linked")

@@ -170,6 +170,17 @@ class Tree:
         self.write(f"{folder}/net/hsn{number}/speed", 200000)
 
 
+class Sandbox(Tree):
+    """What gVisor and WSL show of a host: its CPUs by number, and the `devices` in /dev."""
+
+    def __init__(self, root, devices):
+        self.root = Path(root)
+        self.write("sys/devices/system/cpu/online", "0-15")
+        self.allow("0-15")
+        for name in devices.split():
+            self.write(f"dev/{name}")
+
+
 def nvidia_host(root):
     """Four switches, each with two GPUs and a NIC, beside an NVSwitch and the BMC's graphics."""
     tree = Tree(root, cores=32)
