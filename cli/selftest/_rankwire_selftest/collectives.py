@@ -39,7 +39,7 @@ def misplacement(found: dict[str, Any], planned: dict[str, Any]) -> str | None:
         return f"ran on {theirs}, not {ours}"
     if planned["backend"] not in found["backend"]:
         return f"used {found['backend']}, not {planned['backend']}"
-    if planned["bound"] and set(found["cpus"]) != cpu_set(planned["bound"]):
+    if planned["bound"] and found["cpus"] and set(found["cpus"]) != cpu_set(planned["bound"]):
         return f"may use CPUs {','.join(map(str, found['cpus']))}, not {planned['bound']}"
     return None
 
@@ -50,7 +50,7 @@ def judge(job: Job, plan: Sequence[dict[str, Any]]) -> Finding:
         if wrong := misplacement(job.ranks[n], planned):
             return Finding(FAILED, f"rank {n} {wrong}", job.ended.output)
     where = f"{counted(len(plan), 'rank')} on {plan[0]['device'].split(':')[0]}"
-    bound = ", bound as planned" if plan[0]["bound"] else ""
+    bound = ", bound as planned" if plan[0]["bound"] and job.ranks[0]["cpus"] else ""
     return Finding(PASSED, f"the right sum with {plan[0]['backend']}, {where}{bound}")
 
 

@@ -10,13 +10,18 @@ from .jobs import Job, Starter, lines_of
 from .survey import REFUSED, Survey
 
 NOTICE_SECONDS = 1
-TIMEOUT_SECONDS = 4  # A backend's first all-reduce makes its connections within this.
+# The second is for a backend so slow to make its connections that the first ends the job there.
+TIMEOUTS = 4, 20
 RIGHT = {"kind": "absent", "culprits": [1], "waiting": [0], "operation": "all_reduce"}
+
+
+def is_reached(job: Job) -> bool:
+    return all(rank.get("is_hanging") for rank in job.ranks)
 
 
 def judge(job: Job, events: list[dict[str, Any]]) -> Finding:
     stalls, output = [event for event in events if event["event"] == "stall"], job.ended.output
-    if not job.ranks[1].get("is_hanging"):
+    if not is_reached(job):
         return Finding(UNFINISHED, f"the hang was never reached: {job.fault}", output)
     if not stalls:
         return Finding(FAILED, f"the hang was not noticed, and the job {job.ended.how}", output)
@@ -30,9 +35,12 @@ def judge(job: Job, events: list[dict[str, Any]]) -> Finding:
 
 
 def provoke(starter: Starter) -> Finding:
-    events = starter.runner.new_folder() / "events"
-    limits = f"--stall-notice={NOTICE_SECONDS}", f"--hang-timeout={TIMEOUT_SECONDS}"
-    job = starter.start(starter.with_run(2, [*limits, f"--events={events}"]), 2, hangs=True)
+    for seconds in TIMEOUTS:
+        events = starter.runner.new_folder() / "events"
+        limits = f"--stall-notice={NOTICE_SECONDS}", f"--hang-timeout={seconds}"
+        job = starter.start(starter.with_run(2, [*limits, f"--events={events}"]), 2, hangs=True)
+        if is_reached(job) or job.ended.status != REFUSED:
+            break
     return judge(job, lines_of(events))
 
 

@@ -53,6 +53,10 @@ def with_tool(survey: Survey, vendor: str, command: str) -> Finding:
         if len(output.strip().splitlines()) < 3:
             return Finding(UNCHECKED, "the tool printed no table", both)
         return Finding(FAILED, "rankwire cannot read what the tool prints", both)
+    if vendor == "nvidia" and all(device["island"] is None for device in theirs["devices"]):
+        # A reader cannot tell this table from that of -mp, which leaves the links out. We can.
+        for n, device in enumerate(theirs["devices"]):
+            device["island"] = n
     return replace(compare_devices(survey.topology, theirs, vendor), output=quote(output))
 
 

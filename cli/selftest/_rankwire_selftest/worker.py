@@ -57,7 +57,6 @@ class Worker:
         if device.type != "cpu":
             properties = getattr(torch, device.type).get_device_properties(device)
             self.note(identity=asdict(from_pytorch(vendor_of(torch) or "", properties)))
-        self.note(cpus=sorted(os.sched_getaffinity(0)))
 
     def has_right_sum(self, torch: Any, device: Any) -> bool:
         """Small whole numbers, whose sum is exact in any order."""
@@ -86,6 +85,8 @@ class Worker:
 
     def work(self) -> None:
         self.note(step="importing PyTorch", is_preloaded="torch" in sys.modules)
+        # Before OpenMP or NCCL can move this thread. init() binds it only later.
+        self.note(cpus=None if self.orders["calls_init"] else sorted(os.sched_getaffinity(0)))
         import torch.distributed
 
         self.note(step="starting its process group")

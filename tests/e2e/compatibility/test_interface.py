@@ -70,10 +70,10 @@ def only_as_in(old, new):
     return new
 
 
-@pytest.mark.parametrize("name", ["topology-schema-1.json", "report-schema-1.json"])
+@pytest.mark.parametrize("name", sorted(path.name for path in lists.RELEASED.glob("*-schema-*")))
 def test_a_saved_topology_opens_whole(rankwire, name):
     path = lists.RELEASED / name
     saved = json.loads(path.read_text())
-    saved = saved["hosts"][0]["topology"] if "hosts" in saved else saved
+    saved = saved.get("hosts", [saved])[0].get("topology", saved)
     opened = json.loads(interface.output_of(rankwire, "topo", "--json", "--topology", path))
     assert only_as_in(saved, opened) == only_as_in(saved, saved)

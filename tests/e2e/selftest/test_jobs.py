@@ -1,11 +1,14 @@
 """selftest's jobs, with the real PyTorch on the CPU."""
 
 import os
+import shutil
 import signal
 
 import pytest
 from lab import eventually
 from launchers.conftest import slurm  # noqa: F401
+
+from .conftest import STAND_INS
 
 PATIENT = "--timeout=600"  # Other tests share the processors.
 WAYS = [
@@ -93,6 +96,13 @@ def test_a_wrong_verdict_fails_it(selftest, spoilt):
 
 
 @pytest.mark.slow
+def test_a_slow_first_all_reduce_is_not_taken_for_the_hang(selftest, spoilt):
+    pause = "__import__('time').sleep(8 * (dist.get_rank() == 0 and not hasattr(real, 'used')))"
+    variables = spoilt("True", f"{pause}; real.used = True; real(tensor)")
+    selftest(0, PATIENT, "--only=hang", **variables).has("hang", "gloo", "passed")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["run", "torchrun"])
 def test_ctrl_c_in_a_job_leaves_a_report_and_no_process(rankwire, host, spoilt, way):
     condition = f"('RANKWIRE_MONITOR' in os.environ) == {way == 'run'}"
@@ -112,3 +122,38 @@ def test_in_a_step_of_slurm_each_host_tests_itself(installed, slurm):  # noqa: F
     step = slurm.start("srun", "-N2", "--ntasks-per-node=1", *words)
     step.popen.wait(700)
     assert step.exits(0).stdout.count("6 passed, 0 failed, 1 unchecked") == 2
+
+
+@pytest.fixture
+def on_gpus(machine, installed, host):
+    def variables(*buses):
+        shutil.copy(STAND_INS / "gpus_on_cpu.py", host.folder / "sitecustomize.py")
+        real = {"PYTHON_EXEC": installed.python, "PYTHONPATH": host.folder}
+        made_up = machine("cuda", buses)
+        allowed = ",".join(map(str, sorted(os.sched_getaffinity(0))))  # Binding is real.
+        status = made_up["RANKWIRE_SYSROOT"] / "proc/self/status"
+        status.write_text(f"Cpus_allowed_list:\t{allowed}\n")
+        return made_up | real
+
+    return variables
+
+
+@pytest.mark.slow
+def test_the_jobs_take_the_gpus(selftest, on_gpus):
+    outcome = selftest(0, PATIENT, "--only=collectives,hang", **on_gpus("14", "35", "9a"))
+    assert outcome.subjects("passed") == [*WAYS, "nccl"]
+    outcome.has("collectives", "run", "passed", "nccl, 3 ranks on cuda")
+    outcome.has("collectives", WAYS[-1], "passed", "nccl, 2 ranks on cuda")
+
+
+@pytest.mark.slow
+def test_with_one_gpu_the_hang_is_on_the_cpu(selftest, on_gpus):
+    outcome = selftest(0, PATIENT, "--only=collectives,hang", **on_gpus("14"))
+    assert outcome.subjects("passed") == [*WAYS, "gloo"]
+    assert outcome.subjects("unchecked") == ["between devices", "between hosts", "nccl"]
+
+
+@pytest.mark.slow
+def test_a_rank_on_another_gpu_than_planned(selftest, on_gpus):
+    outcome = selftest(1, PATIENT, "--only=collectives", **on_gpus("14", "35"), STAND_IN="ranks")
+    outcome.has("collectives", "run", "failed", "rank 0 ran on 0000:35:00", "not 0000:14:00")

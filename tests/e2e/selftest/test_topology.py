@@ -60,6 +60,7 @@ def test_the_same_machine(selftest, nvidia, tool):
             "0000:14:00.0 and 0000:9a:00.0 are not linked, and 1 more",
         ),
         ({"NIC0: mlx5_0": "NIC0: mlx5_1", "NIC1: mlx5_1": "NIC1: mlx5_0"}, "mlx5_0, not mlx5_1"),
+        ({"NV4": "NODE"}, "0000:14:00.0 and 0000:35:00.0 are linked"),
         ({"GPU": "XYZ"}, "cannot read what the tool prints"),
     ],
 )
