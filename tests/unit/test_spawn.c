@@ -6,6 +6,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -119,8 +120,20 @@ static bool copies_page_tables(struct rw_spawn spec)
     return count_faults() - before >= PAGES;
 }
 
+/* Under user-mode emulation posix_spawn forks, and so does not learn of a failed exec either. */
+static void skip_if_posix_spawn_forks(void)
+{
+    pid_t pid;
+    if (posix_spawn(&pid, "/", NULL, NULL, (char *[]){(char[]){"/"}, NULL}, environ) != 0)
+        return;
+    waitpid(pid, NULL, 0);
+    print_message("posix_spawn forks here\n");
+    skip();
+}
+
 TEST(a_plain_program_costs_no_fork)
 {
+    skip_if_posix_spawn_forks();
     assert_false(
         copies_page_tables((struct rw_spawn){.detach = RW_OWN_SESSION, .resets_signals = true}));
     assert_true(copies_page_tables((struct rw_spawn){.closes_others = true}));
@@ -134,6 +147,7 @@ static void print_failure(void *unused, int number)
 
 TEST(a_failed_exec_is_reported)
 {
+    skip_if_posix_spawn_forks();
     int lowest = lowest_free_descriptor();
     struct rw_spawn spec = {.path = "/no/such/program",
                             .arguments = (char *[]){(char[]){"program"}, NULL},

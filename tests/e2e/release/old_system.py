@@ -71,9 +71,10 @@ class OldSystem:
             self.shell(host, "cd env/lib/*/site-packages; echo /opt/torch >torch.pth")
 
     def install_wheel(self, host, wheel):
+        pip = "/opt/conda/bin/python -m pip --python env/bin/python"
         shutil.copy(wheel, self.home)
         self.make_environment(host)
-        self.shell(host, f"pip --python env/bin/python install --no-index {wheel.name}")
+        self.shell(host, f"{pip} install --no-index {wheel.name}")
         return f"{HOME}/env/bin/rankwire"
 
     def install_tarball(self, host, tarball):

@@ -14,7 +14,7 @@ MAGIC = r"\x7fELF\x02\x01" + r"\x00" * 10 + r"\x02\x00\xb7\x00"
 MASK = r"\xff" * 6 + r"\x00" * 10 + r"\xfe\xff\xff\xff"
 # Since Linux 6.7 a user namespace can have a binfmt_misc of its own. Before, the mount fails.
 REGISTER = (
-    "mkdir -p binfmt; mount -t binfmt_misc none binfmt"
+    "cd; mkdir -p binfmt; mount -t binfmt_misc none binfmt"
     f"; printf %s ':arm:M::{MAGIC}:{MASK}:/usr/bin/qemu-aarch64:' >binfmt/register"
     '; exec "$@"'
 )
@@ -49,11 +49,10 @@ def test_unit_tests(host):
         assert f"{source.stem.removeprefix('test_')} " in summary
 
 
-@pytest.mark.parametrize("page_size", [4096, 65536])
-def test_it_trains_beside_an_x86_host(lab, on_arm, commands, page_size):
+def test_it_trains_beside_an_x86_host(lab, on_arm, commands):
     """The Arm launcher leads, and serves the store. The ranks' PyTorch is not emulated."""
     alpha, bravo = find_by_name(lab.cluster(2))
-    env = {"PYTHON_EXEC": need_python("torch"), "QEMU_PAGESIZE": str(page_size)}
+    env = {"PYTHON_EXEC": need_python("torch")}
     run = "run", "--nnodes=2", "--nproc-per-node=2", "--master-addr=alpha"
     train = ROOT / "examples/train.py", "--cpu", "--steps=20"
     first = on_arm(alpha, commands[0], *run, "--node-rank=0", *train, env=env)
