@@ -4,6 +4,7 @@
 #   make demo    train the example on this machine
 #   make test    every test but the slow ones
 #   make test-slow  those that wait for minutes, with torchrun beside them
+#   make test-releases  those that depend on PyTorch's release, with the oldest and the newest
 #   make test-frameworks  vLLM, Hugging Face, JAX and the rest, with a real model
 #   make test-rdma  the fabric, on emulated hosts with Soft-RoCE; RDMA="-k ..." narrows it
 #   make chaos   1,000 launches with a random fault, 1,000 that lose their first host; CHAOS=--help for more
@@ -33,7 +34,7 @@ FUZZ_SECONDS ?= 60
 FUZZ_OPTIONS ?= -max_total_time=$(FUZZ_SECONDS)
 export PYTHON
 
-.PHONY: all demo wheel dist gpu-kit test test-dist test-slow test-frameworks test-rdma chaos hangs bench fuzz interface flags lint clean
+.PHONY: all demo wheel dist gpu-kit test test-dist test-slow test-releases test-frameworks test-rdma chaos hangs bench fuzz interface flags lint clean
 
 all:
 	@scripts/need-packages build
@@ -65,6 +66,10 @@ test: all
 
 test-slow:
 	@$(MAKE) test MARKS=slow
+
+test-releases:
+	@for release in oldest newest; do python=$$(scripts/need-python torch-$$release) && \
+	    $(MAKE) test MARKS=releases JOBS=2 PYTHON=$$python || exit; done
 
 # One at a time: each starts several copies of a framework.
 test-frameworks:
