@@ -23,7 +23,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { STUCK_AFTER_MS = 1000, PAUSE_MS = 50, SEND_TIMEOUT_S = 2, MOST_RECORDERS = 2 };
+enum { STUCK_AFTER_MS = 1000, PAUSE_MS = 50, SEND_TIMEOUT_S = 2, MOST_RECORDERS = 4 };
 
 /* libstdc++'s std::string. Both languages return so large a value through a hidden pointer. */
 struct cxx_string {
@@ -32,14 +32,21 @@ struct cxx_string {
     char short_text[16];
 };
 
-typedef struct cxx_string recorder_dump(bool with_entries, bool only_active);
+/* One of the two functions, or neither. A name is short enough to need no allocation. */
+struct recorder {
+    struct cxx_string (*dump)(bool with_entries, bool only_active);
+    struct cxx_string (*dump_named)(bool with_entries, bool only_active,
+                                    const struct cxx_string *name);
+    char name[16];
+};
+
 typedef void stack_dump(int fd, void *thread_state);
 
 /* Returns an errno. The new thread takes the caller's signal mask. The last two may be NULL. */
 EXPORTED int rw_no_gil_start(int listener, stack_dump *dump_stack, void *thread_state);
 
-/* `notes` is the first line of an answer. Any of `dumps` may be NULL. */
-EXPORTED void rw_no_gil_update(const char *notes, recorder_dump *const *dumps, int count);
+/* `notes` is the first line of an answer. */
+EXPORTED void rw_no_gil_update(const char *notes, const struct recorder *recorders, int count);
 
 /* Says that the Python thread is running. */
 EXPORTED void rw_no_gil_beat(void);
@@ -56,7 +63,7 @@ static struct {
 
     pthread_mutex_t lock;
     char *notes; /* NULL while there is to be no answer */
-    recorder_dump *dumps[MOST_RECORDERS];
+    struct recorder recorders[MOST_RECORDERS];
 } rank = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static long long now_ms(void)
@@ -93,9 +100,14 @@ static void send_line(int fd, const char *text, size_t length)
     send(fd, "\n", 1, MSG_NOSIGNAL);
 }
 
-static void send_dump(int fd, recorder_dump *dump)
+static void send_dump(int fd, const struct recorder *recorder)
 {
-    struct cxx_string text = dump(true, false);
+    if ((!recorder->dump && !recorder->dump_named) || !has_plain_thread_names())
+        return;
+    struct cxx_string name = {.data = name.short_text, .length = strlen(recorder->name)};
+    memcpy(name.short_text, recorder->name, sizeof name.short_text);
+    struct cxx_string text =
+        recorder->dump ? recorder->dump(true, false) : recorder->dump_named(true, false, &name);
     send_line(fd, text.data, text.length);
     if (text.length >= sizeof text.short_text)
         rank.operator_delete(text.data);
@@ -138,9 +150,8 @@ static void answer(int fd)
     if (rank.dump_stack && rank.thread_state)
         send_stack(fd);
     send_line(fd, rank.notes, strlen(rank.notes));
-    for (int i = 0; i < MOST_RECORDERS; i++)
-        if (rank.dumps[i] && rank.operator_delete && has_plain_thread_names())
-            send_dump(fd, rank.dumps[i]);
+    for (int i = 0; i < MOST_RECORDERS && rank.operator_delete; i++)
+        send_dump(fd, &rank.recorders[i]);
 }
 
 static void accept_asker(void)
@@ -194,13 +205,13 @@ int rw_no_gil_start(int listener, stack_dump *dump_stack, void *thread_state)
     return failure;
 }
 
-void rw_no_gil_update(const char *notes, recorder_dump *const *dumps, int count)
+void rw_no_gil_update(const char *notes, const struct recorder *recorders, int count)
 {
     pthread_mutex_lock(&rank.lock);
     free(rank.notes);
     rank.notes = notes ? strdup(notes) : NULL;
     for (int i = 0; i < MOST_RECORDERS; i++)
-        rank.dumps[i] = i < count ? dumps[i] : NULL;
+        rank.recorders[i] = i < count ? recorders[i] : (struct recorder){0};
     pthread_mutex_unlock(&rank.lock);
 }
 

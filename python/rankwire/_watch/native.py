@@ -9,6 +9,7 @@ import sys
 import threading
 
 from .progress import Progress
+from .recorder import HOOKED
 
 LIBRARY = os.path.join(os.path.dirname(os.path.dirname(__file__)), "rankwire-no-gil.so")
 
@@ -18,9 +19,28 @@ DUMPS = {
     "nccl": "_ZN4c10d20dump_nccl_trace_jsonB5cxx11Ebb",
 }
 
+# In PyTorch 2.16 the first of those has a third argument, `const std::string &backend`.
+NAMED_DUMP = "_ZN4c10d18dump_fr_trace_jsonEbbRKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+
+class NativeRecorder(ctypes.Structure):
+    """struct recorder."""
+
+    _fields_ = (
+        ("dump", ctypes.c_void_p),
+        ("dump_named", ctypes.c_void_p),
+        ("name", ctypes.c_char * 16),
+    )
+
 
 def find_function(library: ctypes.CDLL, name: str) -> ctypes.c_void_p:
     return ctypes.cast(getattr(library, name, 0), ctypes.c_void_p)
+
+
+def find_recorder(torch: ctypes.CDLL, backend: str) -> NativeRecorder:
+    dump = find_function(torch, DUMPS[backend]) if backend in DUMPS else None
+    named = find_function(torch, NAMED_DUMP) if backend == "gloo" or backend in HOOKED else None
+    return NativeRecorder(dump, named, backend.encode())
 
 
 def own_thread_state() -> ctypes.c_void_p:
@@ -48,13 +68,9 @@ class NativeThread:
             return
         if progress.group_changes != self._group_changes:
             self._group_changes = progress.group_changes
-            safe = [
-                recorder.backend for recorder in progress.recorders.values() if recorder.is_safe
-            ]
-            names = [DUMPS[backend] for backend in safe if backend in DUMPS]
-            dumps = [find_function(self._torch, name) for name in names]
-            array = (ctypes.c_void_p * len(dumps))(*dumps)
-            self._library.rw_no_gil_update(progress.notes(with_call=False), array, len(dumps))
+            safe = [name for name, recorder in progress.recorders.items() if recorder.is_safe]
+            array = (NativeRecorder * len(safe))(*(find_recorder(self._torch, n) for n in safe))
+            self._library.rw_no_gil_update(progress.notes(with_call=False), array, len(safe))
         self._library.rw_no_gil_beat()
 
     def stop(self) -> None:

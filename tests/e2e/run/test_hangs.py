@@ -93,7 +93,9 @@ def holds_the_gil(job):
     job.order(0, "hold_the_gil_until_opened('fifo')")
     job.names([0])
     job.launcher.prints("hold_the_gil_until_opened (obey.py:")
-    assert [rank["holds_gil"] for rank in job.status()["ranks"]] == [True, False]
+    holder, other = job.status()["ranks"]
+    assert (holder["holds_gil"], other["holds_gil"]) == (True, False)
+    assert bool(holder["last_collective"]) == other["recorder"]
     (job.folder / "fifo").write_text("")
     job.next_event("resumed")
 
