@@ -342,7 +342,6 @@ def test_the_library_joins_once_and_can_be_interrupted(pair, rankwire, tmp_path)
     assert ranks[0].stderr == ranks[1].stderr == ""
 
 
-@pytest.mark.releases
 def test_torchrun_keeps_its_store_across_restarts(pair, rankwire, python):
     flags = "--nnodes 2 --rdzv-backend c10d --rdzv-endpoint 10.20.0.1 --max-restarts 1 --no-python"
     script = (

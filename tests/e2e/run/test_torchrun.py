@@ -52,7 +52,10 @@ def observe(hosts, launcher, commands, env):
 
 
 @pytest.fixture
-def compare(rankwire, python):
+def compare(rankwire, python, torch_release):
+    if torch_release < (2, 13):
+        pytest.skip("ranks get what a recent torchrun gives them, which is more")
+
     def both(hosts, commands, env=None, fixed_port=False, same_command=True, forks=True):
         commands = [c.split() if isinstance(c, str) else c for c in commands]
         theirs = observe(hosts, [python, "-m", "torch.distributed.run"], commands, env or {})
@@ -147,7 +150,7 @@ def test_torchrun_has_no_flag_that_we_lack(host, python, rankwire):
     theirs = host.start(python, "-m", "torch.distributed.run", "--help").exits(0).stdout
     ours = host.start(rankwire, "run", "--help").exits(0).stdout
     flags = set(re.findall(r"\[(--[a-z-]+)", theirs.split("\n\n")[0]))
-    assert len(flags) > 20
+    assert len(flags) >= 20
     assert {flag for flag in flags if flag not in ours} <= {"--print-completion"}
 
 

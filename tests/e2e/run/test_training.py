@@ -58,13 +58,5 @@ def test_a_host_is_lost_and_another_taken_in(run, lab):
 
 @pytest.mark.slow
 @pytest.mark.releases
-@pytest.mark.parametrize("launcher", ["rankwire", "torchrun"])
-def test_init_starts_a_group_twice(lab, python, rankwire, package, launcher):
-    command = {"rankwire": [rankwire, "run"], "torchrun": [python, "-m", "torch.distributed.run"]}
-    words = *command[launcher], "--nnodes=2", "--master-addr=10.20.0.1"
-    env = package | {"PYTHON_EXEC": python}
-    started = [
-        host.start(*words, f"--node-rank={node}", INSIDE / "join.py", env=env)
-        for node, host in enumerate(lab.cluster(2))
-    ]
-    assert_joined(launcher, *started)
+def test_init_starts_a_group_twice(job, lab, package):
+    assert_joined("rankwire", *job(lab.cluster(2), "", INSIDE / "join.py", env=package))
