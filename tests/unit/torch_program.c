@@ -1,7 +1,6 @@
 #include "torch_program.h"
 
 #include <ctype.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
@@ -43,7 +42,8 @@ static void read_word(struct step *step, const char *word)
 
 void add_program(struct job *job, int rank, const char *program)
 {
-    RW_SCOPED char *copy = strdup(program);
+    char copy[512];
+    rw_copy_text(copy, sizeof copy, program);
     for (char *rest = copy, *text; (text = strsep(&rest, ";"));) {
         text += *text == ' ';
         const char *first = strsep(&text, " ");
