@@ -36,7 +36,7 @@ def fields(plan, *names):
     return [[rank[name] for rank in plan["ranks"]] for name in names]
 
 
-@pytest.mark.parametrize("devices", [GVISOR, WSL])
+@pytest.mark.parametrize("devices", [GVISOR, WSL], ids=["gvisor", "wsl"])
 @pytest.mark.parametrize(
     ("libraries", "refusals", "buses", "uuids"),
     [
@@ -229,6 +229,16 @@ def test_without_sys_the_cpus_are_those_of_the_affinity(host, rankwire):
     script = f"mount --bind status /proc/$$/status; exec {rankwire} plan --json --accelerator cpu"
     plan = json.loads(host.start("sh", "-ec", script).exits(0).stdout)
     assert len(plan["ranks"]) == len(os.sched_getaffinity(0))
+
+
+def test_sys_may_be_closed_to_the_user(host, rankwire, sandbox, having):
+    root = sandbox().tree.root
+    host.start("mount", "-t", "tmpfs", "-o", "mode=0", "none", root / "sys").exits(0)
+    as_user = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"]
+    host.start(*as_user, "ls", root / "sys").exits(2, "Permission denied")
+    env = having("nvml", RANKWIRE_SYSROOT=str(root))
+    plan = json.loads(host.start(*as_user, rankwire, "plan", "--json", env=env).exits(0).stdout)
+    assert fields(plan, "device", "pci", "numa") == [ALL, BUSES, UNKNOWN]
 
 
 @pytest.mark.unsanitized
