@@ -80,20 +80,27 @@ static bool has_room_for(const struct rw_ifaddrs *ifaddrs, const struct rw_ifadd
     return !same_run && ifaddrs->count < RW_MAX_IFADDRS;
 }
 
-bool rw_read_ifaddrs(struct rw_ifaddrs *ifaddrs, rw_error *error)
+static bool add_family(struct rw_ifaddrs *ifaddrs, const struct ifaddrs *all, int family)
 {
-    struct ifaddrs *all;
-    if (getifaddrs(&all) != 0)
-        return rw_fail_errno(error, "cannot list the network interfaces");
     bool added = true;
     for (const struct ifaddrs *one = all; one && added; one = one->ifa_next) {
         struct rw_ifaddr ifaddr = {.address = rw_address_from(one->ifa_addr),
                                    .prefix = prefix_of(one->ifa_netmask),
                                    .running = (one->ifa_flags & IFF_RUNNING) != 0};
         rw_copy_text(ifaddr.name, sizeof ifaddr.name, one->ifa_name);
-        if (ifaddr.address.family && has_room_for(ifaddrs, &ifaddr))
+        if (ifaddr.address.family == family && has_room_for(ifaddrs, &ifaddr))
             added = rw_ifaddrs_add(ifaddrs, &ifaddr);
     }
+    return added;
+}
+
+/* In Linux's order. gVisor lists the families in another at each call. */
+bool rw_read_ifaddrs(struct rw_ifaddrs *ifaddrs, rw_error *error)
+{
+    struct ifaddrs *all;
+    if (getifaddrs(&all) != 0)
+        return rw_fail_errno(error, "cannot list the network interfaces");
+    bool added = add_family(ifaddrs, all, AF_INET) && add_family(ifaddrs, all, AF_INET6);
     freeifaddrs(all);
     return added || rw_fail_memory(error);
 }
@@ -180,6 +187,23 @@ uint64_t rw_machine_id(const struct rw_ifaddrs *ifaddrs)
             id += rw_hash(RW_HASH_SEED, address->bytes, rw_address_size(address));
     }
     return id;
+}
+
+/* It gives a fixed date for its build. */
+static bool is_gvisor(void)
+{
+    struct utsname system = {0};
+    uname(&system);
+    return strstr(system.version, "Sun Jan 10 15:06:54 PST 2016") ||
+           strstr(system.release, "gvisor");
+}
+
+bool rw_first_address_varies(const struct rw_ifaddrs *ifaddrs, const char *name)
+{
+    int families = 0;
+    for (int i = 0; i < ifaddrs->count; i++)
+        families += ifaddrs->at[i].first_of_family && strcmp(ifaddrs->at[i].name, name) == 0;
+    return families > 1 && is_gvisor();
 }
 
 void rw_read_host_name(char *name, size_t size)

@@ -55,6 +55,9 @@ struct rw_route {
 
 struct rw_route rw_route_to(const struct rw_ifaddrs *ifaddrs, const struct rw_address *target);
 
+/* Whether an interface's first address is IPv4 at one call of getifaddrs and IPv6 at the next. */
+bool rw_first_address_varies(const struct rw_ifaddrs *ifaddrs, const char *name);
+
 /* Equal for processes that share a kernel and a network namespace, and so are one host. */
 uint64_t rw_machine_id(const struct rw_ifaddrs *ifaddrs);
 

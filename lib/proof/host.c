@@ -185,10 +185,19 @@ static void keep_to_loopback(const struct rw_host *self, struct rw_assignment *a
         assignment->of[RW_LIBFABRIC] = loopback;
 }
 
+/* Given a name, Gloo takes its first address, and fails if two ranks get different families. */
+static bool would_break_gloo(const struct rw_selection *selection, const struct rw_ifaddrs *ifaddrs)
+{
+    return selection->count > 0 &&
+           rw_first_address_varies(ifaddrs, ifaddrs->at[selection->at[0]].name);
+}
+
 static void write_variables(struct rw_proof_host *host, const struct rw_assignment *assignment)
 {
     struct rw_env *env = &host->agreement.env;
     for (enum rw_library one = RW_NCCL; one < RW_LIBRARIES; one++) {
+        if (one == RW_GLOO && would_break_gloo(&assignment->of[one], &host->self.ifaddrs))
+            continue;
         rw_library_write(one, &assignment->of[one], &host->self.ifaddrs, env);
         rw_library_yield(one, host->request.env, env);
     }

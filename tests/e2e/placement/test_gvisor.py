@@ -100,6 +100,23 @@ def test_ranks_always_find_that_they_share_a_host(gvisor):
     assert said.count("2 ranks on 1 host") == 20, said
 
 
+def test_nccl_may_always_be_given_loopback(gvisor):
+    gvisor(
+        "for _ in {1..40}; do rankwire run --backend nccl --no-python true || exit; done",
+        NCCL_SOCKET_IFNAME="lo",
+    )
+
+
+def test_gloo_works_on_a_host_whose_name_does_not_resolve(gvisor, host):
+    (host.folder / "groups.py").write_text(
+        "import torch.distributed as dist\n"
+        "dist.init_process_group('gloo')\n"
+        "for _ in range(20): dist.barrier(dist.new_group())\n"
+        "dist.destroy_process_group()\n"
+    )
+    gvisor("hostname nameless && rankwire run --nproc-per-node 2 groups.py")
+
+
 def test_the_gpus_come_from_nvml(gvisor, drivers):
     said = gvisor(
         "touch /dev/nvidia{ctl,-uvm,2,5,7}; rankwire doctor"
