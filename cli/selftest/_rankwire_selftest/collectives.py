@@ -60,9 +60,12 @@ def judge_status(rank: dict[str, Any]) -> Finding:
     if not seen:
         return Finding(FAILED, "it did not find the job", quote(rank["status_error"]))
     if not seen["watched"]:
-        return Finding(UNCHECKED, f"the rank is not watched: {seen['unwatched']}")
+        result = FAILED if rank["must_be_seen"] else UNCHECKED
+        return Finding(result, f"the rank is not watched: {seen['unwatched']}")
+    if not seen["recorder"] and rank["must_be_seen"]:
+        return Finding(FAILED, f"rankwire cannot read {backend}'s flight recorder, which is on")
     if not seen["recorder"]:
-        return Finding(UNCHECKED, f"this PyTorch's flight recorder is off for {backend}")
+        return Finding(UNCHECKED, f"{backend}'s flight recorder is off, or not one to be read")
     count = counted(seen["collectives"] or 0, "collective")
     if (seen["collectives"] or 0) < ROUNDS:
         return Finding(FAILED, f"it saw {count} with {backend}, but the rank made {ROUNDS}")
@@ -79,7 +82,7 @@ class Ways:
     def blame(self, job: Job, size: int) -> Stopped:
         """The same job under torchrun alone tells whose fault it is."""
         try:
-            control = self.starter.start(self.starter.with_torchrun(size), size)
+            control = self.starter.start(self.starter.with_torchrun(size), size, is_control=True)
         except Stopped:
             result = UNFINISHED if job.ended.status is None else FAILED
             detail = "No time was left to try torchrun alone; give a longer --timeout"

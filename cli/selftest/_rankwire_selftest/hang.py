@@ -5,7 +5,8 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from .checks import FAILED, PASSED, UNCHECKED, UNFINISHED, Finding, perform, record
+from .checks import FAILED, PASSED, UNCHECKED, UNFINISHED, Finding, attempt, perform, record
+from .collectives import judge_status
 from .jobs import Job, Starter, lines_of
 from .survey import REFUSED, Survey
 
@@ -21,6 +22,8 @@ def is_reached(job: Job) -> bool:
 
 def judge(job: Job, events: list[dict[str, Any]]) -> Finding:
     stalls, output = [event for event in events if event["event"] == "stall"], job.ended.output
+    if not is_reached(job) and not job.fault:  # Rank 0 learnt that its wait would not be seen.
+        return judge_status(job.ranks[0])
     if not is_reached(job):
         return Finding(UNFINISHED, f"the hang was never reached: {job.fault}", output)
     if not stalls:
@@ -35,6 +38,8 @@ def judge(job: Job, events: list[dict[str, Any]]) -> Finding:
 
 
 def provoke(starter: Starter) -> Finding:
+    if starter.most_ranks == 1:
+        return Finding(UNCHECKED, "a hang takes two devices")
     for seconds in TIMEOUTS:
         events = starter.runner.new_folder() / "events"
         limits = f"--stall-notice={NOTICE_SECONDS}", f"--hang-timeout={seconds}"
@@ -45,8 +50,9 @@ def provoke(starter: Starter) -> Finding:
 
 
 def check_hang(survey: Survey) -> None:
+    """Where the devices give no way to check it, the CPU does."""
     starter = Starter(survey)
-    if starter.most_ranks == 1:
-        record("hang", starter.backend, Finding(UNCHECKED, "a hang takes two devices"))
-        starter = Starter(survey, on_cpu=True)
-    perform("hang", starter.backend, partial(provoke, starter))
+    finding, seconds = attempt(partial(provoke, starter))
+    record("hang", starter.backend, finding, seconds)
+    if finding.result == UNCHECKED and starter.device_type != "cpu":
+        perform("hang", "gloo", partial(provoke, Starter(survey, on_cpu=True)))

@@ -16,6 +16,7 @@ from .runner import ENTRY, STOP_SECONDS, Ended
 from .survey import Survey
 
 SHORTEST_LIMIT = 45  # seconds; a job that has not had so many may only be slow
+WISHES = "is_control", "calls_init", "asks_status", "hangs"  # of worker.py
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ class Starter:
 
     def start(self, launcher: Sequence[str], size: int, **wishes: bool) -> Job:
         folder, limit = self.runner.new_folder(), max(SHORTEST_LIMIT, self.runner.seconds / 2)
-        orders = {"calls_init": False, "asks_status": False, "hangs": False, **wishes}
+        orders = {**dict.fromkeys(WISHES, False), **wishes}
         facts = {"device_type": self.device_type, "backend": self.backend}
         lifetime = math.ceil(min(limit, max(self.runner.seconds_left, 0))) + STOP_SECONDS
         everything = {**orders, **facts, "rankwire": self.runner.rankwire, "lifetime": lifetime}

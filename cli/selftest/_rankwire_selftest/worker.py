@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -18,6 +19,21 @@ from .runtime import vendor_of
 ELEMENTS = 1 << 18
 ROUNDS = 3
 STATUS_SECONDS = 5
+DUMPS = {"gloo": "_dump_fr_trace", "nccl": "_dump_nccl_trace", "xccl": "_dump_xccl_trace"}
+
+
+def must_be_seen(torch: Any, backend: str) -> bool:
+    """Whether PyTorch itself has a record of our collectives that rankwire is meant to read.
+    rankwire watches no Python without the GIL, and a dump of RCCL's may block."""
+    if not getattr(sys, "_is_gil_enabled", lambda: True)():
+        return False
+    if backend == "nccl" and torch.version.hip:
+        return False
+    try:
+        dump = getattr(torch._C._distributed_c10d, DUMPS[backend])(True, False, False)
+    except (AttributeError, TypeError):  # It is too old.
+        return False
+    return bool(pickle.loads(dump).get("entries"))
 
 
 class Worker:
@@ -41,12 +57,14 @@ class Worker:
             import rankwire
 
             return torch.device(rankwire.init().device)
-        kind = self.orders["device_type"]
-        usual = kind if kind == "cpu" else f"{kind}:{os.environ['LOCAL_RANK']}"
-        device = torch.device(os.environ.get("RANKWIRE_DEVICE", usual))
+        if self.orders["is_control"]:
+            kind, backend = self.orders["device_type"], self.orders["backend"]
+            device = torch.device(kind if kind == "cpu" else f"{kind}:{os.environ['LOCAL_RANK']}")
+        else:
+            device = torch.device(os.environ["RANKWIRE_DEVICE"])
+            backend = os.environ["RANKWIRE_DIST_BACKEND"]
         if device.type != "cpu":
             getattr(torch, device.type).set_device(device)
-        backend = os.environ.get("RANKWIRE_DIST_BACKEND", self.orders["backend"])
         self.wait_for_all("ready")
         eager = {"device_id": device} if backend == "nccl" else {}
         torch.distributed.init_process_group(backend, **eager)
@@ -65,23 +83,31 @@ class Worker:
         torch.distributed.all_reduce(message)
         return bool(torch.equal(message, pattern * self.size + sum(range(self.size))))
 
-    def ask_status(self) -> None:
-        """The watcher's count may lag a little."""
+    def ask_status(self, torch: Any) -> dict[str, Any]:
+        """The watcher's word may lag a little."""
+        is_due = must_be_seen(torch, self.orders["backend"])
         words = self.orders["rankwire"], "status", "--json", str(os.getpid())
         deadline = time.monotonic() + STATUS_SECONDS
-        while time.monotonic() < deadline:
+        while True:
             answer = subprocess.run(words, capture_output=True, text=True, errors="replace")
             seen = json.loads(answer.stdout)["ranks"][0] if answer.returncode == 0 else {}
-            self.note(status=seen, status_error=answer.stderr)
-            if (seen.get("collectives") or 0) >= ROUNDS or seen.get("recorder") is False:
-                return
+            self.note(status=seen, status_error=answer.stderr, must_be_seen=is_due)
+            is_counted = (seen.get("collectives") or 0) >= ROUNDS
+            if (is_counted and (seen["recorder"] or not is_due)) or time.monotonic() >= deadline:
+                return seen
             time.sleep(0.2)
 
     def load_batch(self) -> None:
-        """Rank 1's never comes."""
+        """Where rank 1 stays, while rank 0 waits for it."""
         self.note(is_hanging=True)
-        while self.rank == 1:
-            time.sleep(1)
+        self.wait_for_all("done")
+
+    def wait_in_vain(self, torch: Any, device: Any) -> None:
+        """Only a recorder shows a wait for a GPU, which is in no call of torch.distributed."""
+        seen = self.ask_status(torch)
+        if not seen or seen["watched" if device.type == "cpu" else "recorder"]:
+            self.note(is_hanging=True)
+            self.has_right_sum(torch, device)
 
     def work(self) -> None:
         self.note(step="importing PyTorch", is_preloaded="torch" in sys.modules)
@@ -94,11 +120,12 @@ class Worker:
         self.describe(torch, device)
         self.note(step="in the all-reduce")
         self.note(is_right=sum(self.has_right_sum(torch, device) for _ in range(ROUNDS)) == ROUNDS)
-        if self.orders["hangs"]:
+        if self.orders["hangs"] and self.rank == 0:
+            self.wait_in_vain(torch, device)
+        elif self.orders["hangs"]:
             self.load_batch()
-            self.has_right_sum(torch, device)
-        if self.orders["asks_status"] and self.rank == 0:
-            self.ask_status()
+        elif self.orders["asks_status"] and self.rank == 0:
+            self.ask_status(torch)
         self.wait_for_all("done")
         self.note(step="ending")
         torch.distributed.destroy_process_group()

@@ -154,6 +154,25 @@ def test_with_one_gpu_the_hang_is_on_the_cpu(selftest, on_gpus):
 
 
 @pytest.mark.slow
+def test_so_it_is_where_no_recorder_would_show_a_wait_for_a_gpu(selftest, on_gpus):
+    outcome = selftest(0, PATIENT, "--only=hang", **on_gpus("14", "35"), TORCH_FR_BUFFER_SIZE=0)
+    outcome.has("hang", "nccl", "unchecked", "recorder is off").has("hang", "gloo", "passed")
+
+
+@pytest.mark.slow
+def test_a_recorder_that_is_on_but_that_rankwire_cannot_read(selftest, on_gpus):
+    outcome = selftest(1, PATIENT, "--only=hang", **on_gpus("14", "35"), STAND_IN="format")
+    outcome.has("hang", "nccl", "failed", "cannot read nccl's flight recorder, which is on")
+
+
+@pytest.mark.slow
+def test_a_rank_that_is_not_told_its_device(selftest, spoilt):
+    variables = spoilt("not os.environ.pop('RANKWIRE_DEVICE', 'none')", "pass")
+    outcome = selftest(1, PATIENT, "--only=collectives", **variables)
+    outcome.has("collectives", "exec, under torchrun", "failed", "RANKWIRE_DEVICE", "rankwire's")
+
+
+@pytest.mark.slow
 def test_a_rank_on_another_gpu_than_planned(selftest, on_gpus):
     outcome = selftest(1, PATIENT, "--only=collectives", **on_gpus("14", "35"), STAND_IN="ranks")
     outcome.has("collectives", "run", "failed", "rank 0 ran on 0000:35:00", "not 0000:14:00")

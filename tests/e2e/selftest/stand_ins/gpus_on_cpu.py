@@ -1,5 +1,6 @@
 """As sitecustomize, has the real PyTorch show the stand-in driver's GPUs, and compute on the CPU
-with Gloo. With STAND_IN=ranks, a rank's device is not the one that the driver listed for it."""
+with Gloo. With STAND_IN=ranks, a rank's device is not the one that the driver listed for it.
+With STAND_IN=format, the recorder's JSON has none of the fields that rankwire knows."""
 
 import ctypes
 import functools
@@ -42,6 +43,10 @@ def pretend():
     torch.cuda.set_device = torch.cuda.get_device_properties = properties
     dist.init_process_group = init_process_group
     dist.get_backend = lambda group=None: asked[0]
+    bindings = torch._C._distributed_c10d
+    bindings._dump_nccl_trace = bindings._dump_fr_trace
+    if os.environ.get("STAND_IN") == "format":
+        bindings._dump_fr_trace_json = lambda *_: b"{}"
 
 
 if {"worker", "PyTorch"} & set(sys.orig_argv):
