@@ -37,7 +37,7 @@ embedded = {
     '': ['selftest'],
     '_rankwire_selftest': [
       '__init__', 'checks', 'collectives', 'devices', 'hang', 'identity', 'jobs', 'main', 'masks',
-      'runner', 'runtime', 'survey', 'topology', 'wiring', 'worker',
+      'runner', 'runtime', 'survey', 'topology', 'torchrun', 'wiring', 'worker',
     ],
   }],
   'WATCH_MODULES': ['../python/rankwire', {

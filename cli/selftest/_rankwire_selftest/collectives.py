@@ -132,7 +132,8 @@ class Ways:
         return self.judge(self.start(self.starter.with_exec(self.few), self.few))
 
     def init(self) -> Finding:
-        if not importlib.util.find_spec("rankwire"):
+        package = importlib.util.find_spec("rankwire")
+        if not package or not package.origin:  # Any folder of that name counts as a package.
             return Finding(UNCHECKED, "this Python has no rankwire package, which the wheel holds")
         launcher = self.starter.with_torchrun(self.few)
         return self.judge(self.start(launcher, self.few, calls_init=True))

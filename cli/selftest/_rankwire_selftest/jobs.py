@@ -77,7 +77,7 @@ class Starter:
     def with_torchrun(self, size: int) -> list[str]:
         """--standalone would need the host's name to resolve."""
         place = "--master-addr=127.0.0.1", f"--master-port={free_port()}"
-        return [sys.executable, "-m", "torch.distributed.run", f"--nproc-per-node={size}", *place]
+        return [sys.executable, ENTRY, "torchrun", f"--nproc-per-node={size}", *place]
 
     def with_exec(self, size: int) -> list[str]:
         ours = self.runner.rankwire, "exec", *self.options, sys.executable

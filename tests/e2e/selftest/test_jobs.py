@@ -44,6 +44,7 @@ def spoilt(host):
 def test_all_of_it_whatever_is_set_for_the_users_own_job(selftest, installed, host):
     (host.folder / "tmp").mkdir()
     theirs = {"PET_NNODES": 4, "RANKWIRE_TP": 8, "RANKWIRE_EVENTS": "events", "RANK": 3}
+    theirs["PYTHONSAFEPATH"] = 1
     outcome = selftest(
         0, PATIENT, PYTHON_EXEC=installed.python, TMPDIR=host.folder / "tmp", **theirs
     )
@@ -55,6 +56,16 @@ def test_all_of_it_whatever_is_set_for_the_users_own_job(selftest, installed, ho
     assert not list((host.folder / "tmp").iterdir())
     assert not (host.folder / "events").exists()
     assert host.is_left_empty()
+
+
+@pytest.mark.slow
+def test_the_users_own_files_are_not_taken_for_modules(selftest, host):
+    (host.folder / "src/rankwire").mkdir(parents=True)
+    (host.folder / "inspect.py").write_text("raise SystemExit('mine')")
+    variables = {"PYTHON_EXEC": os.environ["PYTHON"], "PYTHONPATH": "src"}
+    outcome = selftest(0, PATIENT, "--only=collectives", **variables)
+    outcome.has("collectives", "exec, under torchrun", "passed")
+    outcome.has("collectives", "init(), under torchrun", "unchecked", "no rankwire package")
 
 
 @pytest.mark.slow
