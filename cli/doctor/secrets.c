@@ -133,6 +133,19 @@ static void withhold_throughout(json_t *value, const struct rw_strings *secrets)
         withhold_throughout(member, secrets);
 }
 
+/* A value that was read from a file may have a line end, or several lines, and be quoted in part. */
+static void add_lines_of_each(struct rw_strings *secrets)
+{
+    for (size_t i = 0, count = secrets->count; i < count; i++) {
+        struct rw_span line;
+        for (const char *rest = secrets->at[i]; rw_next_field(&rest, '\n', &line);) {
+            line = rw_span_trim(line);
+            if (line.length >= SHORTEST_SECRET && !rw_span_is(line, secrets->at[i]))
+                rw_strings_add(secrets, "%.*s", (int)line.length, line.start);
+        }
+    }
+}
+
 void withhold_secrets_in_text(json_t *text, const struct rw_env *env)
 {
     RW_AUTO(rw_strings_free) struct rw_strings secrets = {0};
@@ -142,6 +155,7 @@ void withhold_secrets_in_text(json_t *text, const struct rw_env *env)
         if (strlen(value) >= SHORTEST_SECRET && may_be_secret("", value))
             rw_strings_add(&secrets, "%s", value);
     }
+    add_lines_of_each(&secrets);
     need_memory(!secrets.failed);
     withhold_throughout(text, &secrets);
 }

@@ -34,9 +34,10 @@ def test_without_python(selftest):
     selftest(125, PYTHON_EXEC="/absent").has("selftest", "the rest", "unfinished", "PYTHON_EXEC")
 
 
-def test_a_python_that_ends_early_is_quoted_as_text_and_without_secrets(selftest, host):
-    python = script(host, r'printf "noise\n\033[2J\377 refused: %s\n" "$API_KEY" >&2; exit 1')
-    outcome = selftest(125, PYTHON_EXEC=python, API_KEY="open-sesame")
+@pytest.mark.parametrize("key", ["open-sesame", "open-sesame\r\n", "open-sesame\nand more"])
+def test_a_python_that_ends_early_is_quoted_as_text_and_without_secrets(selftest, host, key):
+    python = script(host, r'printf "noise\n\033[2J\377 refused: %s\n" "$API_KEY" | head -2; exit 1')
+    outcome = selftest(125, PYTHON_EXEC=python, API_KEY=key)
     outcome.has("selftest", "the rest", "unfinished", r"early: \x1b[2J\xff refused: (withheld)")
     assert "\033" not in outcome.process.stdout
 
