@@ -23,19 +23,33 @@ static bool explain_failure(const struct report_file *file)
     return false;
 }
 
+static bool create(struct report_file *file, const char *path)
+{
+    rw_copy_text(file->path, sizeof file->path, path);
+    file->fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    return file->fd >= 0;
+}
+
+/* Another may have begun in the same second. */
+static bool create_usual(struct report_file *file, const char *kind)
+{
+    char path[160], stamp[32], copy[16] = "";
+    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ",
+             gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
+    for (int next = 2;; next++) {
+        snprintf(path, sizeof path, "rankwire-%s-%.*s-%s%s.json", kind,
+                 (int)strspn(file->host, PLAIN), file->host, stamp, copy);
+        if (create(file, path) || errno != EEXIST)
+            return file->fd >= 0;
+        snprintf(copy, sizeof copy, "-%d", next);
+    }
+}
+
 bool report_file_create(struct report_file *file, const char *name, const char *kind,
                         const char *host)
 {
-    char usual[128], stamp[32];
-    strftime(stamp, sizeof stamp, "%Y%m%dT%H%M%SZ",
-             gmtime_r(&(time_t){time(NULL)}, &(struct tm){0}));
-    snprintf(usual, sizeof usual, "rankwire-%s-%.*s-%s.json", kind, (int)strspn(host, PLAIN), host,
-             stamp);
-    const char *path = name && *name ? name : usual;
-    rw_copy_text(file->path, sizeof file->path, path);
     file->host = host;
-    file->fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    return file->fd >= 0 || explain_failure(file);
+    return (name && *name ? create(file, name) : create_usual(file, kind)) || explain_failure(file);
 }
 
 bool report_file_finish(struct report_file *file, const json_t *report)

@@ -30,6 +30,13 @@ def test_without_pytorch_it_does_what_it_can_and_does_not_pass(rankwire, host):
     assert (report["commit"] or "") in version
 
 
+def test_copies_that_begin_in_one_second_each_have_a_report(rankwire, host):
+    copies = [host.start(rankwire, "selftest", env={"PYTHON_EXEC": "/absent"}) for _ in range(3)]
+    for copy in copies:
+        copy.exits(125, "the report is in")
+    assert len(list(host.folder.glob("rankwire-selftest-*.json"))) == 3
+
+
 def test_without_python(selftest):
     selftest(125, PYTHON_EXEC="/absent").has("selftest", "the rest", "unfinished", "PYTHON_EXEC")
 
