@@ -9,7 +9,7 @@ from functools import partial
 
 from .checks import FAILED, UNCHECKED, Finding, Stopped, perform, quote, record
 from .survey import MASKS, Survey
-from .wiring import compare_cpus, compare_devices
+from .wiring import LSCPU, compare_cpus, compare_devices
 
 TOOLS = {
     "nvidia": ["nvidia-smi topo -m"],
@@ -35,7 +35,7 @@ def output_of(survey: Survey, command: str) -> str:
 def with_lscpu(survey: Survey) -> Finding:
     if os.environ.get("RANKWIRE_SYSROOT"):
         return Finding(UNCHECKED, "RANKWIRE_SYSROOT stands in for the machine that lscpu reads")
-    finding = compare_cpus(survey.topology, output_of(survey, "lscpu -p=CPU,CORE,SOCKET,NODE"))
+    finding = compare_cpus(survey.topology, output_of(survey, LSCPU))
     return replace(finding, output=quote(finding.output or ""))
 
 

@@ -13,6 +13,7 @@ from .checks import FAILED, PASSED, UNCHECKED, Finding, counted, listed
 from .identity import from_rankwire
 
 DISTANCES = "PIX", "PXB", "PHB", "NODE", "SOCKET", "SYS"
+LSCPU = "lscpu -p=CPU,CORE,SOCKET,NODE,MAXMHZ"
 
 
 def cpu_set(text: str | None) -> frozenset[int]:
@@ -29,16 +30,16 @@ def groups(labels: dict[int, Hashable]) -> set[frozenset[int]]:
 
 
 def compare_cpus(ours: dict[str, Any], table: str) -> Finding:
-    """`table` is from `lscpu -p=CPU,CORE,SOCKET,NODE`, which leaves empty what it does not know."""
+    """`table` is from LSCPU, which leaves empty what it does not know."""
     rows = [line.split(",") for line in table.splitlines() if line[:1].isdigit()]
     if not cpu_set(ours["cpus"]) or not rows:
         return Finding(UNCHECKED, "the CPUs are not described here")
     cpus, agreed = cpu_set(ours["cpus"]) & {int(row[0]) for row in rows}, []
     levels = ("cores", "core"), ("sockets", "socket"), ("numa_nodes", "NUMA node")
     for column, (key, noun) in enumerate(levels, 1):
-        # A core's number may count within its socket.
+        # A core's number may count within its socket, and on Arm within its kind, as in a GB10.
         theirs: dict[int, Hashable] = {
-            int(row[0]): (row[column], row[2] if key == "cores" else "")
+            int(row[0]): (row[1], row[2], row[4]) if key == "cores" else row[column]
             for row in rows
             if int(row[0]) in cpus and row[column].isdigit()
         }

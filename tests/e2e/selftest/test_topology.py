@@ -1,6 +1,7 @@
 """selftest's comparison with the real lscpu, and with stand-ins for the vendors' tools."""
 
 import json
+import re
 
 import pytest
 
@@ -80,6 +81,14 @@ def test_a_tool_that_fails_leaves_it_unchecked(selftest, nvidia, tool, status):
     assert outcome.subjects("unchecked") == ["lscpu", "nvidia-smi topo -m"]
 
 
+def test_fast_and_slow_cores_that_lscpu_numbers_apart(selftest, rankwire, host, tool):
+    cores = json.loads(host.start(rankwire, "topo", "--json").exits(0).stdout)["cores"]
+    numbered = ((n, re.findall(r"\d+", core["cpus"])) for n, core in enumerate(cores))
+    rows = (f"{cpu},{n // 2},,,{2800 + n % 2}\n" for n, cpus in numbered for cpu in cpus)
+    outcome = selftest(0, ONLY, PATH=tool("lscpu", "".join(rows)))
+    outcome.has("topology", "lscpu", "passed", f"{len(cores)} core")
+
+
 def test_the_real_lscpu_and_one_that_differs(selftest, rankwire, host, tool):
     outcome = selftest(0, ONLY).has("topology", "lscpu", "passed", "the same CPUs in ")
     again = host.start(rankwire, "topo", "--json", "--topology=report.json").exits(0)
@@ -87,5 +96,5 @@ def test_the_real_lscpu_and_one_that_differs(selftest, rankwire, host, tool):
 
     cpus = range(int(outcome.report["topology"]["cpus"].replace("-", ",").split(",")[-1]) + 1)
     if len(cpus) > len(outcome.report["topology"]["sockets"]):
-        path = tool("lscpu", "".join(f"{cpu},,{cpu},\n" for cpu in cpus))
+        path = tool("lscpu", "".join(f"{cpu},,{cpu},,\n" for cpu in cpus))
         selftest(1, ONLY, PATH=path).has("topology", "lscpu", "failed", "sockets have other CPUs")
