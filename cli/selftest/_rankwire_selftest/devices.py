@@ -20,6 +20,7 @@ from .survey import MASKS, Answer, Plan, Survey, ask, plan
 MOST_AT_ONCE = 8
 SHARE_OF_TIME = 1 / 3  # A driver may take seconds to start, and the jobs must have their turn.
 NO_MIG = "what CUDA shows of MIG instances depends on the driver, so only --mask's own are tried"
+UNLIKE = "The GPUs are unlike, so set CUDA_DEVICE_ORDER=PCI_BUS_ID, here and for your jobs"
 
 
 def judge(ours: Plan, answer: Answer) -> Finding:
@@ -28,6 +29,8 @@ def judge(ours: Plan, answer: Answer) -> Finding:
     finding = compare(ours.devices, answer.devices, answer.runtime)
     if finding.result != FAILED:
         return finding
+    if "set CUDA_DEVICE_ORDER" in ours.remark:
+        finding = replace(finding, detail=f"{finding.detail}. {UNLIKE}")
     remarks = finding.output, ours.remark, answer.remark
     return replace(finding, output=quote("\n".join(filter(None, remarks))))
 

@@ -59,6 +59,13 @@ def test_a_driver_that_reads_only_some_masks_otherwise(selftest, machine):
     assert outcome.subjects("failed") == [f"CUDA_VISIBLE_DEVICES={mask}" for mask in reordering]
 
 
+def test_unlike_gpus_in_cudas_own_order_get_the_remedy(selftest, machine):
+    variables = machine("cuda")
+    (variables["RANKWIRE_SYSROOT"] / "sys/bus/pci/devices/0000:14:00.0/device").write_text("0x1fb2")
+    outcome = selftest(1, DEVICES, **variables, STAND_IN="order")
+    outcome.has("devices", "CUDA", "failed", "set CUDA_DEVICE_ORDER=PCI_BUS_ID")
+
+
 def test_the_kernel_that_lies_fails_it_too(selftest, machine):
     variables = machine("cuda")
     file = variables["RANKWIRE_SYSROOT"] / "proc/driver/nvidia/gpus/0000:35:00.0/information"
