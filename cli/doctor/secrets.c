@@ -133,8 +133,7 @@ static void withhold_throughout(json_t *value, const struct rw_strings *secrets)
         withhold_throughout(member, secrets);
 }
 
-/* A value that was read from a file may have a line end, or several lines, and be quoted in part.
- */
+/* A value from a file may have a line end, or several lines of which only one is quoted. */
 static void add_lines_of_each(struct rw_strings *secrets)
 {
     for (size_t i = 0, count = secrets->count; i < count; i++) {
