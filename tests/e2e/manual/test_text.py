@@ -8,7 +8,7 @@ import pytest
 
 from .pages import EXAMPLES, HEADING, PAGES, assert_shown, blocks, without_blocks
 
-COMMANDS = ("run", "exec", "serve", "plan", "whoami", "topo", "doctor", "status")
+COMMANDS = ("run", "exec", "serve", "plan", "whoami", "topo", "doctor", "status", "selftest")
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9](?![\w*-])")
 
 OTHER_PROGRAMS = {
