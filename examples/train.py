@@ -68,11 +68,11 @@ def train(model: nn.Module, device: torch.device, steps: int, checkpoint: Path |
             report(f"step {step:3}  loss {loss.item():8.4f}  on {ranks} ranks")
 
 
-def weights_agree(model: nn.Module) -> bool:
+def gather_weights(model: nn.Module) -> tuple[torch.Tensor, list[torch.Tensor]]:
     own = nn.utils.parameters_to_vector(model.parameters()).detach()
     everyones = [torch.empty_like(own) for _ in range(dist.get_world_size())]
     dist.all_gather(everyones, own)
-    return all(torch.equal(own, theirs) for theirs in everyones)
+    return own, everyones
 
 
 def main() -> None:
@@ -85,7 +85,9 @@ def main() -> None:
     device = join_job(args.cpu)
     model = nn.Sequential(nn.Linear(FEATURES, 64), nn.ReLU(), nn.Linear(64, 1)).to(device)
     train(model, device, args.steps, args.checkpoint)
-    if not weights_agree(model):
+    # Kept to the end: PyTorch 2.3 can hang in destroy_process_group if they have just been freed.
+    own, everyones = gather_weights(model)
+    if not all(torch.equal(own, theirs) for theirs in everyones):
         raise SystemExit("the ranks' weights differ")
     report(f"weights are equal on all {dist.get_world_size()} ranks")
     dist.destroy_process_group()
