@@ -118,7 +118,7 @@ def test_a_hang_is_explained(installed, host):
 
 
 def test_selftest(installed, host):
-    ended(installed.start(host, "selftest", "--timeout=400", "--report=selftest.json")).exits(0)
+    ended(installed.start(host, "selftest", "--timeout=200", "--report=selftest.json")).exits(0)
     assert installed.torch in json.dumps(
         json.loads((installed.system.home / "selftest.json").read_text())
     )
