@@ -15,16 +15,17 @@ from torch.nn.parallel import DistributedDataParallel
 
 FEATURES = 32
 BATCH = 64
+BACKENDS = {"cuda": "nccl", "xpu": "xccl"}  # To PyTorch, AMD's GPUs are "cuda" too.
 
 
 def join_job(on_cpu: bool) -> torch.device:
-    local_rank = int(os.environ["LOCAL_RANK"])
-    if on_cpu or not torch.accelerator.is_available():
+    kinds = [kind for kind in BACKENDS if not on_cpu and getattr(torch, kind).is_available()]
+    if not kinds:
         dist.init_process_group("gloo")
         return torch.device("cpu")
-    torch.accelerator.set_device_index(local_rank)
-    device = torch.device(torch.accelerator.current_accelerator().type, local_rank)
-    dist.init_process_group(dist.get_default_backend_for_device(device), device_id=device)
+    device = torch.device(kinds[0], int(os.environ["LOCAL_RANK"]))
+    getattr(torch, device.type).set_device(device)
+    dist.init_process_group(BACKENDS[device.type], device_id=device)
     return device
 
 
