@@ -13,7 +13,8 @@ FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*[a-z0-9](?![\w*-])")
 
 OTHER_PROGRAMS = {
     "docker": "--add-host --cap-add --device --gpus --network --shm-size --stop-timeout --ulimit",
-    "srun": "--cpus-per-task --gpu-bind --gpus-per-node --gpus-per-task --nodes --ntasks-per-node --pty",
+    "srun": "--gpu-bind --gpus-per-node --gpus-per-task --nodes --ntasks-per-node --pty"
+    " --cpus-per-task",
     "mpirun": "--bind-to --host",
     "vllm": "--data-parallel-size --pipeline-parallel-size --tensor-parallel-size --port"
     " --numa-bind --numa-bind-nodes --numa-bind-cpus --no-numa-bind --config --headless"
