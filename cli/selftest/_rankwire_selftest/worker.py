@@ -41,6 +41,8 @@ class Worker:
     def __init__(self, folder: Path) -> None:
         self.folder, self.orders = folder, json.loads((folder / "orders").read_text())
         self.rank, self.size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        # If a thread of Gloo's is the last to hold one, PyTorch 2.3 may deadlock as the group ends.
+        self.messages: list[Any] = []
 
     def note(self, **facts: object) -> None:
         with (self.folder / f"rank{self.rank}").open("a") as file:
@@ -81,6 +83,7 @@ class Worker:
         """Small whole numbers, whose sum is exact in any order."""
         pattern = (torch.arange(ELEMENTS, device=device) % 251).float()
         message = pattern + self.rank
+        self.messages.append(message)
         torch.distributed.all_reduce(message)
         return bool(torch.equal(message, pattern * self.size + sum(range(self.size))))
 
