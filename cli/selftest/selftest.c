@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/install.h"
 #include "base/spawn.h"
 #include "common/say.h"
 #include "doctor/report.h"
@@ -136,7 +137,7 @@ static bool start(struct selftest *test, char *python, const char *folder, rw_er
 {
     static char module[] = "main";
     char entry[PATH_MAX], command[PATH_MAX], seconds[32], parts[64] = "";
-    if (!realpath("/proc/self/exe", command))
+    if (!rw_find_program(command))
         return rw_fail(error, "rankwire cannot find its own file; mount /proc");
     snprintf(entry, sizeof entry, "%s/selftest.py", folder);
     snprintf(seconds, sizeof seconds, "%f", rw_seconds(test->options->timeout));

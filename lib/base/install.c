@@ -25,7 +25,7 @@ const char *rw_commit(void)
 }
 
 /* Without /proc there is only the path that was given to exec, which may be a relative one. */
-static bool find_program(char path[static PATH_MAX])
+bool rw_find_program(char path[static PATH_MAX])
 {
     /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
     return realpath("/proc/self/exe", path) || realpath((const char *)getauxval(AT_EXECFN), path);
@@ -38,7 +38,7 @@ static bool find_own_folder(char folder[static PATH_MAX])
     Dl_info info;
     struct link_map *module;
     if (!dladdr1(&anchor, &info, (void **)&module, RTLD_DL_LINKMAP) ||
-        !(*module->l_name ? realpath(module->l_name, folder) != NULL : find_program(folder)))
+        !(*module->l_name ? realpath(module->l_name, folder) != NULL : rw_find_program(folder)))
         return false;
     *strrchr(folder, '/') = '\0';
     return true;

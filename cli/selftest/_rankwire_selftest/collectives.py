@@ -23,7 +23,7 @@ from .identity import Identity, from_rankwire
 from .jobs import Job, Starter
 from .survey import Survey
 from .wiring import cpu_set
-from .worker import LEAST_SEEN, ROUNDS
+from .worker import ROUNDS
 
 FEW_RANKS = 2  # A backend's start grows with the ranks, so only the first job has them all.
 
@@ -67,7 +67,7 @@ def judge_status(rank: dict[str, Any]) -> Finding:
     if not seen["recorder"]:
         return Finding(UNCHECKED, f"{backend}'s flight recorder is off, or not one to be read")
     count = counted(seen["collectives"] or 0, "collective")
-    if (seen["collectives"] or 0) < LEAST_SEEN:
+    if (seen["collectives"] or 0) < ROUNDS:
         return Finding(FAILED, f"it saw {count} with {backend}, but the rank made {ROUNDS}")
     return Finding(PASSED, f"it saw {count} in the flight recorder of {backend}")
 

@@ -18,7 +18,6 @@ from .runtime import vendor_of
 
 ELEMENTS = 1 << 18
 ROUNDS = 3
-LEAST_SEEN = ROUNDS - 1  # PyTorch 2.16 numbers them from 0.
 STATUS_SECONDS = 5
 DUMPS = {"gloo": "_dump_fr_trace", "nccl": "_dump_nccl_trace", "xccl": "_dump_xccl_trace"}
 
@@ -96,7 +95,7 @@ class Worker:
             answer = subprocess.run(words, capture_output=True, text=True, errors="replace")
             seen = json.loads(answer.stdout)["ranks"][0] if answer.returncode == 0 else {}
             self.note(status=seen, status_error=answer.stderr, must_be_seen=is_due)
-            is_counted = (seen.get("collectives") or 0) >= LEAST_SEEN
+            is_counted = (seen.get("collectives") or 0) >= ROUNDS
             if (is_counted and (seen["recorder"] or not is_due)) or time.monotonic() >= deadline:
                 return seen
             time.sleep(0.2)

@@ -75,6 +75,8 @@ class Recorder:
     def __init__(self, backend: str) -> None:
         self.backend, self.is_safe = backend, is_safe_to_read(backend)
         self._dump = (self.is_safe and find_dump(backend)) or (lambda _: b"{}")
+        # Where there is that hook it records for Gloo too, and it counts from 0.
+        self._uncounted = int(backend in ("gloo", *HOOKED) and find_dump("nccl2") is not None)
         self._counters = self._settled = b""
         # NCCL counts a group's sends apart from its collectives, and shows whichever came last.
         self._highest: dict[bytes, int] = {}
@@ -96,7 +98,8 @@ class Recorder:
             return False
         self._counters, self._settled, self.is_pending = counters, b"", False
         for group, completed, enqueued in GROUP_COUNTERS.findall(counters):
-            self._highest[group] = max(self._highest.get(group, 0), int(enqueued))
+            count = int(enqueued) + self._uncounted
+            self._highest[group] = max(self._highest.get(group, 0), count)
             self.is_pending |= completed != enqueued
         return True
 

@@ -7,7 +7,7 @@ import pytest
 
 from .common import REFUSED, shell
 
-COMMANDS = "run", "exec", "serve", "plan", "whoami", "topo", "doctor", "status"
+COMMANDS = "run", "exec", "serve", "plan", "whoami", "topo", "doctor", "status", "selftest"
 PRINTING = [
     *("--help", "--version", "--print-completion bash", "--complete s", "--complete run --n"),
     *("--print-manual", "--print-flags"),

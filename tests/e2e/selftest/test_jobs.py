@@ -69,6 +69,15 @@ def test_the_users_own_files_are_not_taken_for_modules(selftest, host):
 
 
 @pytest.mark.slow
+@pytest.mark.releases
+def test_with_this_release_of_pytorch(selftest, python, package, torch_release):
+    outcome = selftest(0, PATIENT, PYTHON_EXEC=python, **package)
+    assert set(outcome.subjects("passed")) >= {*WAYS, "gloo"} - {"status"}
+    if torch_release >= (2, 9):
+        outcome.has("collectives", "status", "passed", "it saw 3 collectives")
+
+
+@pytest.mark.slow
 def test_a_fault_that_torchrun_alone_does_not_have(selftest, spoilt):
     variables = spoilt("'RANKWIRE_MONITOR' in os.environ", "real(tensor); tensor += 1")
     outcome = selftest(1, PATIENT, "--only=collectives", **variables)
