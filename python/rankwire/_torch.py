@@ -65,12 +65,23 @@ def take_device(me: Rank, is_first_time: bool) -> torch.device:
     return device
 
 
+def _backends_to_outlive_groups() -> list[object]:
+    """Before PyTorch 2.8 a group's destructor keeps the GIL while it joins Gloo's threads, which
+    may need that to free a tensor. The backend's own object lets go of the GIL."""
+    if torch.__version__ >= (2, 8):
+        return []
+    cpu, groups = torch.device("cpu"), dist.distributed_c10d._world.pg_map
+    return [group._get_backend(cpu) for group in groups if cpu in group._device_types]
+
+
 def _end_group() -> None:
     """After an uncaught exception the other ranks are still in their collectives. A GPU's backend
     would wait for them here, and the launcher would never learn of the failure."""
     has_failed = hasattr(sys, "last_value")
     if dist.is_initialized() and (not has_failed or dist.get_backend() == "gloo"):
+        backends = _backends_to_outlive_groups()
         dist.destroy_process_group()
+        backends.clear()
 
 
 def start_group(

@@ -32,3 +32,15 @@ def test_exec(torchrun, rankwire, python):
 
 def test_init(torchrun, package):
     assert_joined("torchrun", *torchrun(INSIDE / "join.py", env=package))
+
+
+def test_init_ends_a_group_whose_thread_holds_the_last_tensor(host, rankwire, python, package):
+    """Before PyTorch 2.8 that is a deadlock in destroy_process_group, for one job in three."""
+    (host.folder / "end.py").write_text(
+        "import rankwire, torch\n"
+        "rankwire.init()\n"
+        "for _ in range(3): torch.distributed.all_reduce(torch.ones(1 << 18))\n"
+    )
+    words = "run --standalone --nproc-per-node 2 --bind cores --preload end.py"
+    for _ in range(6):
+        host.start(rankwire, *words.split(), env=package | {"PYTHON_EXEC": python}).exits(0)
