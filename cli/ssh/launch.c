@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "base/install.h"
 #include "base/random.h"
 #include "base/string_list.h"
 #include "common/console.h"
@@ -219,8 +220,8 @@ int launch_prepare(struct launch *launch, rw_error *error)
     gethostname(launch->own_name, sizeof launch->own_name - 1);
     if (!option_is_given(&launch->config->flags.master_addr) && launch->hosts.count > 1)
         locate_master(launch);
-    bool is_located = readlink("/proc/self/exe", launch->own_path, PATH_MAX - 1) > 0 ||
-                      rw_fail_errno(error, "cannot tell where rankwire is");
+    bool is_located =
+        rw_find_program(launch->own_path) || rw_fail_errno(error, "cannot tell where rankwire is");
     return is_located && find_folder(launch, error) ? 0 : EXIT_REFUSED;
 }
 

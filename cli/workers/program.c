@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/install.h"
 #include "base/spelling.h"
 #include "common/say.h"
 #include "logs/template.h"
@@ -108,8 +109,8 @@ static bool find_installation(const char *prefix, char library[PATH_MAX])
 /* The Python of the environment into which pip installed the command, as torchrun would take. */
 static bool find_own_python(char found[PATH_MAX])
 {
-    char bin[PATH_MAX] = "", prefix[PATH_MAX], library[PATH_MAX];
-    if (readlink("/proc/self/exe", bin, sizeof bin - 1) < 0)
+    char bin[PATH_MAX], prefix[PATH_MAX], library[PATH_MAX];
+    if (!rw_find_program(bin))
         return false;
     rw_copy_text(prefix, sizeof prefix, to_folder(bin));
     if (!find_installation(to_folder(prefix), library))

@@ -9,6 +9,12 @@ INSTALLED = f"lib/python3.12/{RECORD}"
 STANDARD_LIBRARY = "lib/python3.12/os.py"
 
 
+def make(path, text=""):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text)
+    path.chmod(0o755)
+
+
 @pytest.mark.parametrize(
     ("files", "taken"),
     [
@@ -27,11 +33,6 @@ STANDARD_LIBRARY = "lib/python3.12/os.py"
     ],
 )
 def test_the_neighbour_is_taken_only_where_pip_installed_us(host, rankwire, files, taken):
-    def make(path, text=""):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-        path.chmod(0o755)
-
     prefix = host.folder / "a [prefix]"
     for name in files:
         make(prefix / name)
@@ -45,3 +46,14 @@ def test_the_neighbour_is_taken_only_where_pip_installed_us(host, rankwire, file
     env = {"PATH": f"{host.folder}/active:{prefix}/bin:{host.env['PATH']}"}
     for command in (link, link.resolve()):
         assert host.start(command, "run", "-m", "any", env=env).exits(0).stdout == f"{taken}\n"
+
+
+@pytest.mark.unsanitized
+def test_the_neighbour_is_found_without_proc(host, rankwire):
+    venv = host.folder / "venv"
+    for name in ("pyvenv.cfg", INSTALLED):
+        make(venv / name)
+    make(venv / "bin/python3", "#!/bin/sh\necho neighbour")
+    command = shutil.copy(rankwire, venv / "bin")
+    host.start("mount", "-t", "tmpfs", "none", "/proc").exits(0)
+    assert host.start(command, "run", "-m", "any").exits(0).stdout == "neighbour\n"
