@@ -83,6 +83,7 @@ test-rdma: all
 	timeout --foreground 30m $$tools -m pytest -m rdma tests/e2e/rdma $(RDMA)
 
 test-dist: dist
+	@scripts/need-packages build
 	@scripts/need-packages test
 	@tools=$$(scripts/need-python tools) && $$tools -m pytest -m dist tests/e2e/release $(DIST)
 
