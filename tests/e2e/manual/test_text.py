@@ -26,7 +26,7 @@ OTHER_PROGRAMS = {
     "deepspeed": "--include --exclude",
     "ray": "--num-gpus",
     "rocm-smi": "--showtopo",
-    "pip": "--user",
+    "pip": "--user --config-settings --force-reinstall",
     "pkg-config": "--cflags --libs",
     "train.py": "--cpu",
 }
