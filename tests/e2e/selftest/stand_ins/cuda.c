@@ -15,7 +15,7 @@
 enum { MOST = 16 };
 
 static unsigned buses[MOST];
-static int visible[MOST], count, visible_count;
+static int visible[MOST], gpu_count, visible_count;
 
 static int acts(const char *role)
 {
@@ -25,7 +25,7 @@ static int acts(const char *role)
 
 static int find_by_uuid(const char *entry)
 {
-    for (int i = 0; i < count; i++) {
+    for (int i = 0; i < gpu_count; i++) {
         char uuid[] = "GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx", digits[3];
         snprintf(digits, sizeof digits, "%02x", buses[i]);
         for (int n = 0; strchr(uuid, 'x'); n++)
@@ -40,7 +40,7 @@ static int find_by_number(const char *entry)
 {
     char *end;
     long number = strtol(entry, &end, 10);
-    return end > entry && number >= 0 && number < count ? (int)number : -1;
+    return end > entry && number >= 0 && number < gpu_count ? (int)number : -1;
 }
 
 static CUresult apply_mask(char *mask)
@@ -52,7 +52,7 @@ static CUresult apply_mask(char *mask)
             return CUDA_ERROR_INVALID_DEVICE;
         visible[visible_count++] = at;
     }
-    for (int at = 0, n = 0; acts("sorted") && at < count; at++)
+    for (int at = 0, n = 0; acts("sorted") && at < gpu_count; at++)
         if (taken & 1U << at)
             visible[n++] = at;
     return CUDA_SUCCESS;
@@ -67,14 +67,14 @@ CUresult cuInit(unsigned Flags)
     if (acts("mismatch") || Flags != 0)
         return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
     for (const char *word = getenv("GPUS"); word; word = strchr(word + 1, ' '))
-        buses[count++] = (unsigned)strtoul(word, NULL, 16);
-    count -= acts("count");
+        buses[gpu_count++] = (unsigned)strtoul(word, NULL, 16);
+    gpu_count -= acts("count");
     if (acts("order")) {
         unsigned first = buses[0];
-        buses[0] = buses[count - 1];
-        buses[count - 1] = first;
+        buses[0] = buses[gpu_count - 1];
+        buses[gpu_count - 1] = first;
     }
-    for (; !mask && visible_count < count; visible_count++)
+    for (; !mask && visible_count < gpu_count; visible_count++)
         visible[visible_count] = visible_count;
     snprintf(copy, sizeof copy, "%s", mask ? mask : "");
     CUresult result = mask ? apply_mask(copy) : CUDA_SUCCESS;
@@ -93,9 +93,9 @@ CUresult cuDriverGetVersion(int *driverVersion)
     return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetCount(int *devices)
+CUresult cuDeviceGetCount(int *count)
 {
-    *devices = visible_count;
+    *count = visible_count;
     return CUDA_SUCCESS;
 }
 
