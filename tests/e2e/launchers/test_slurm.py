@@ -40,7 +40,11 @@ def gpus(machine):
     ("flags", "places"),
     [
         ("-N2 --ntasks-per-node=2 -m block", ["alpha 0", "alpha 1", "bravo 0", "bravo 1"]),
-        ("-N2 -n3 --ntasks-per-node=2 -m cyclic", ["alpha 0", "bravo 0", "alpha 1"]),
+        pytest.param(
+            "-N2 -n3 --ntasks-per-node=2 -m cyclic",
+            ["alpha 0", "bravo 0", "alpha 1"],
+            marks=pytest.mark.slow,
+        ),
         ("-N2 -n3", ["alpha 0", "alpha 1", "bravo 0"]),
     ],
     ids=["block", "cyclic", "uneven"],

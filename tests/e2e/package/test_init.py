@@ -134,7 +134,13 @@ def test_under_torchrun_on_two_hosts_and_again_after_the_group_is_gone(installed
     assert_joined("torchrun", *started)
 
 
-@pytest.mark.parametrize("launcher", [[], ["-m", "torch.distributed.run", "--nproc-per-node=4"]])
+@pytest.mark.parametrize(
+    "launcher",
+    [
+        [],
+        pytest.param(["-m", "torch.distributed.run", "--nproc-per-node=4"], marks=pytest.mark.slow),
+    ],
+)
 def test_the_engine_gets_devices_0_to_3_whoever_starts_it(installed, host, machines, launcher):
     described = host.start(
         installed.command, "topo", "--json", env={"RANKWIRE_SYSROOT": machines["nvidia"]}

@@ -116,6 +116,7 @@ def test_kinds_of_program(compare, host, words):
     compare([host], [words], forks="--no_python" not in words)
 
 
+@pytest.mark.slow
 def test_run_path(compare, host):
     compare([host], [f"--run-path --no-python {SCRIPT}"], same_command=False)
 
@@ -134,6 +135,7 @@ def test_a_restart(compare, host):
 
 
 @pytest.mark.releases
+@pytest.mark.slow
 def test_roles_and_unequal_hosts(compare, lab):
     hosts = [lab.host(f"n{i}", Nic("eth0", f"10.20.0.{i + 1}/24", "lan")) for i in range(3)]
     common = "--nnodes 3 --rdzv-id j --rdzv-conf timeout=99"

@@ -44,6 +44,7 @@ def test_a_lost_syn_does_not_cost_the_faster_network(job, lab):
     assert variables(job(hosts, "", *ENV)[1])["RANKWIRE_IFNAME"] == "ib0"
 
 
+@pytest.mark.slow
 def test_delay(job, lab):
     hosts = lab.cluster(2)
     for host in hosts:
